@@ -1,0 +1,1 @@
+"""Files in, `TensorStorage` out. Internal: the public names are in `convert.__all__`."""

@@ -1,0 +1,73 @@
+"""What a pickle says, as inert data. Numbers, text, bytes, lists and tuples stand for themselves."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Global:
+    """A name that the pickle would import."""
+
+    module: str
+    name: str
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """A call that the pickle would make, and what it would then put into the result."""
+
+    callee: Any
+    args: tuple[Any, ...]
+    kwargs: Any = None
+    state: Any = None
+    items: list[Any] | None = None
+    pairs: list[Any] | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Persistent:
+    """A reference to something outside the pickle, such as a storage."""
+
+    id: Any
+
+
+@dataclass(slots=True, eq=False)
+class Dict:
+    """Keys and values in turn. Nothing is hashed yet: a hostile key can take forever to hash."""
+
+    pairs: list[Any]
+
+
+@dataclass(slots=True, eq=False)
+class Set:
+    items: list[Any]
+    frozen: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A long string, left in the file. `py2` is a Python 2 str: text or binary, as its use decides."""
+
+    kind: Literal["bytes", "text", "py2"]
+    offset: int
+    nbytes: int
+
+
+class Py2String(bytes):
+    """A short Python 2 str."""
+
+    __slots__ = ()
+
+
+def py2_text(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.decode("latin1")
+
+
+def utf8_text(data: bytes) -> str:
+    try:
+        return data.decode("utf-8", "surrogatepass")
+    except UnicodeDecodeError:  # TorchScript writes binary data as text
+        return data.decode("utf-8", "surrogateescape")
