@@ -110,7 +110,7 @@ def read(folder: Path, session: Session) -> Contents:
                     state={"state_dict_metadata": dict(entries), "storage_data": dict(places), **rest}
                 ):
                     described |= entries
-                    paths |= rest["planner_data"] if type(rest.get("planner_data")) is dict else {}
+                    paths |= saved if isinstance(saved := rest.get("planner_data"), dict) else {}
                 case _:
                     raise damaged("it is not the metadata of a distributed checkpoint")
             for index, place in places.items():

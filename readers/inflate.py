@@ -14,10 +14,11 @@ from readers.blob import Blob
 from readers.errors import DOWNLOAD_AGAIN, InputError, damaged
 
 STEP = 1 << 20
+_NG_ERROR: type[Exception] = vars(zlib_ng)["error"]  # mistyped in its stubs
 Pieces: TypeAlias = Iterator[bytes]
 
 _STREAMS: dict[bytes, Callable[[IO[bytes]], IO[bytes]]] = {
-    b"\x1f\x8b\x08": lambda file: gzip_ng.GzipNGFile(fileobj=file),  # type: ignore[dict-item,return-value,no-untyped-call,unused-ignore]
+    b"\x1f\x8b\x08": lambda file: gzip_ng.GzipNGFile(fileobj=file),
     b"BZh": bz2.BZ2File,
     b"\xfd7z": lzma.LZMAFile,
 }
@@ -61,7 +62,7 @@ def _sound(pieces: Pieces) -> Pieces:
         OSError,
         ValueError,
         zlib.error,
-        zlib_ng.error,
+        _NG_ERROR,
         lzma.LZMAError,
     ) as error:
         raise damaged(f"its compressed data cannot be unpacked ({error})") from None
@@ -128,7 +129,7 @@ def inflate_whole(blob: Blob) -> Blob:
     base, size = spill.reserve(0), 0
     for piece in _sound(_file_pieces(lambda: _STREAMS[blob.read(0, 3)](packed))):
         size += len(piece)
-        consumed = min(packed.tell(), sum(file.size for file in blob.session.files.values()))
+        consumed = min(packed.tell(), blob.session.nbytes)
         limits.check_growth(size, consumed, "compression", limits.STREAM_GROWTH_BYTES)
         spill.write(spill.reserve(len(piece)), piece)
     return _SpilledBlob(blob, base, size)

@@ -24,7 +24,7 @@ _USUAL = re.compile(
     r"(model|diffusion_pytorch_model|pytorch_model|adapter_model)(\.\w+)?(-\d+-of-\d+)?(\.\w+)?"
     r"\.(safetensors|bin)(\.index(\.\w+)?\.json)?"
 )
-_INDEX = re.compile(r"\.index(\.\w+)?\.json$", re.IGNORECASE)
+INDEX = re.compile(r"\.index(\.\w+)?\.json$", re.IGNORECASE)
 
 
 def split_member(source: str) -> tuple[Path, str | None]:
@@ -46,8 +46,8 @@ def listing(folder: Path) -> list[Path]:
 def models_in(folder: Path) -> list[Path]:
     """One path for each model directly in a folder: a set of shards counts once, by its index if it has one."""
     files = [path for path in listing(folder) if not path.name.startswith(".") and not os.path.isdir(path)]
-    found = [path for path in files if _INDEX.search(path.name)]
-    indexed = {shard for index in found for shard in _indexed_names(index)}
+    found = [path for path in files if INDEX.search(path.name)]
+    indexed = {shard for index in found for shard in indexed_names(index)}
     for path in files:
         if WEIGHTS.search(path.name) and path.name not in indexed:
             found.append(path)
@@ -55,7 +55,7 @@ def models_in(folder: Path) -> list[Path]:
     return found
 
 
-def _indexed_names(index: Path) -> set[str]:
+def indexed_names(index: Path) -> set[str]:
     try:
         with Session() as session:
             return set(shards.weight_map(session.open(index)).values())

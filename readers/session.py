@@ -12,6 +12,7 @@ from typing import Self
 
 from readers import limits
 from readers.blob import Blob
+from readers.checksum import CheckedBlob
 from readers.errors import InputError
 from readers.spill import Spill
 
@@ -50,6 +51,23 @@ class Session:
             yield
         finally:
             self._depth -= 1
+
+    @property
+    def nbytes(self) -> int:
+        return sum(file.size for file in self.files.values())
+
+    def check_growth(self, nbytes: int) -> None:
+        """Before reading tensors of this size: views and shared references can multiply a file."""
+        limits.check_growth(nbytes, self.nbytes, "shared or repeated data")
+
+    def check_every_member(self) -> int:
+        """Check each zip member, needed or not. Gives how many have a checksum."""
+        members = [blob for archive in self.archives.values() for blob in (archive or {}).values()]
+        checked = [blob for blob in members if isinstance(blob, CheckedBlob)]
+        for blob in checked:
+            blob.finish()
+        self.finish_checks()
+        return len(checked)
 
     def warn(self, text: str) -> None:
         if text not in self.warnings:

@@ -180,10 +180,13 @@ def _jagged(builder: "Rebuilder", call: Call) -> Any:
         return NotImplemented
     builder.budget.spend(memory=1000 * offsets.count)
     starts = values(offsets)
-    has_lengths = isinstance(lengths, TensorStorage) and lengths.count == offsets.count - 1
     steps = tuple(math.prod(whole.shape[a + 1 :]) for a in range(len(whole.shape)))
     blob, parts = TensorBlob(builder.blob, whole), []
-    sizes = values(lengths) if has_lengths else np.diff(starts)
+    sizes = (
+        values(lengths, 0, min(lengths.count, offsets.count))
+        if isinstance(lengths, TensorStorage)
+        else np.diff(starts)
+    )
     for start, size in zip(starts.tolist(), sizes.tolist(), strict=False):
         shape = checked_sizes((*whole.shape[: axis - 1], size, *whole.shape[axis:]))
         offset = checked_sizes((start,), "storage offset")[0] * steps[axis - 1]

@@ -1,5 +1,6 @@
 """The saved object as plain Python: dicts, lists, tuples, tensors and inert records; and its names."""
 
+from abc import ABC
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -47,7 +48,15 @@ class LongString:
     is_text: bool = False
 
 
-TENSOR_TYPES = (TensorStorage, Unreadable, np.ndarray)
+class _ArrayLike(ABC):  # noqa: B024
+    """numpy arrays and torch tensors, told without importing torch."""
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> bool:
+        return hasattr(other, "__dlpack__") and not issubclass(other, np.generic)
+
+
+TENSOR_TYPES = (TensorStorage, Unreadable, _ArrayLike)
 CONTAINER_TYPES = (dict, list, tuple, Record)
 
 
@@ -142,16 +151,24 @@ class Tree:
         return isinstance(node, TENSOR_TYPES) or id(node) in self._holders
 
     def children(self, node: Any) -> Children:
+        if isinstance(node, dict | list | tuple):  # counted first, since the list itself costs memory
+            limits.check(len(node), 2 * limits.TENSORS, "items in a container that holds tensors")
         found = children(node)
         self.spend(len(found) + 1)
         return found
+
+    def adopt(self, mapping: dict[str, Any]) -> dict[str, Any]:
+        """Make a new mapping of the tree's nodes walkable."""
+        if any(map(self.holds_tensors, mapping.values())):
+            self._holders.add(id(mapping))
+        return mapping
 
     def spend(self, steps: int) -> None:
         self._steps += steps
         limits.check(self._steps, limits.WALK_STEPS, "steps through shared references")
 
-    def distinct(self, node: Any, above: tuple[Any, ...] = ()) -> list[Any]:
-        """Each tensor under a node, once. References back to `above` are not followed."""
+    def distinct(self, node: Any, above: tuple[Any, ...] = (), skip: Any = None) -> list[Any]:
+        """Each tensor under a node, once. Neither `above` nor a node that `skip` picks is entered."""
         seen, found, todo = {id(ancestor) for ancestor in above}, [], [node]
         while todo:
             node = todo.pop()
@@ -159,7 +176,7 @@ class Tree:
                 seen.add(id(node))
                 if isinstance(node, TENSOR_TYPES):
                     found.append(node)
-                else:
+                elif not (skip and skip(node)):
                     todo += [child for _, child in self.children(node)]
         return found
 
