@@ -1,0 +1,48 @@
+"""Q8_0: 32 values as d * code, with a float16 d and int8 codes.
+
+At eight bits a search gains little, so this is plain rounding, and the bytes are those that every
+other tool writes: d = peak / 127, and halves round away from zero.
+"""
+
+from writers.kernels.casts import Kernel
+from writers.kernels.lanes import (
+    WIDTH,
+    Pointer,
+    bits_of,
+    from_bits,
+    int_rows,
+    lane,
+    largest,
+    load,
+    maximum,
+    store,
+    truncate,
+)
+from writers.kernels.packing import put_lane16
+from writers.kernels.search import as_half, reciprocal
+
+ALMOST_HALF = 0x3EFFFFFF  # a true half would round 0.49999997 up
+
+
+def encoder() -> Kernel:
+    def kernel(source: Pointer, out: Pointer, importance: Pointer, count: int) -> bool:
+        peaks = int_rows(1)
+        for first in range(0, count // 32, WIDTH):
+            for block in range(WIDTH):
+                at = (first + block) * 32
+                halves = bits_of(abs(load(source, at))), bits_of(abs(load(source, at + WIDTH)))
+                peaks[block] = largest(maximum(halves[0], halves[1]))
+            d = from_bits(load(peaks, 0)) / 127.0
+            _, d_bits, fits = as_half(d)
+            if not fits:
+                return False
+            inverse = reciprocal(d)
+            for block in range(WIDTH):
+                put_lane16(out, (first + block) * 34, d_bits, block)
+                for at in (0, WIDTH):
+                    t = load(source, (first + block) * 32 + at) * lane(inverse, block)
+                    half = from_bits(bits_of(t) & -0x80000000 | ALMOST_HALF)
+                    store(out, (first + block) * 34 + 2 + at, truncate(t + half))
+        return True
+
+    return kernel

@@ -1,0 +1,99 @@
+"""Blocks of 256 values where x = d * multiple * level, with a signed multiple for each group.
+
+Q3_K     16 groups, levels -4 to 3, 6-bit multiples
+Q6_K     16 groups, levels -32 to 31, 8-bit multiples
+IQ4_XS   8 groups, IQ4's levels, 6-bit multiples
+"""
+
+from readers.dtypes import DType
+from writers.kernels import iq4
+from writers.kernels.casts import Kernel
+from writers.kernels.lanes import (
+    WIDTH,
+    Pointer,
+    advance,
+    float_rows,
+    floats,
+    inline,
+    int_rows,
+    lane,
+    load,
+    store,
+    truncate,
+)
+from writers.kernels.packing import pack, put16
+from writers.kernels.search import Tile, fill, fit_multiple, fit_scale, scale_unit, uniform, write_codes
+from writers.kernels.tuning import REACHES, STEPS
+
+
+@inline
+def _pack_q3_k(out: Pointer, d: int, multiples: Pointer, codes: Pointer) -> None:
+    pack(out, 0, codes, 256, 1, 32, 2)
+    pack(out, 32, codes, 256, 2, 32, 0)
+    for j in range(8):
+        out[96 + j] = (multiples[j] + 32) & 15 | ((multiples[j + 8] + 32) & 15) << 4
+    for j in range(4):
+        tops = 0
+        for layer in range(4):
+            tops |= (multiples[j + 4 * layer] + 32) >> 4 << 2 * layer
+        out[104 + j] = tops
+    put16(out, 108, d)
+
+
+@inline
+def _pack_q6_k(out: Pointer, d: int, multiples: Pointer, codes: Pointer) -> None:
+    pack(out, 0, codes, 256, 4, 64, 0)
+    pack(out, 128, codes, 256, 2, 32, 4)
+    store(out, 192, load(multiples, 0))
+    put16(out, 208, d)
+
+
+@inline
+def _pack_iq4_xs(out: Pointer, d: int, multiples: Pointer, codes: Pointer) -> None:
+    put16(out, 0, d)
+    tops = 0
+    for j in range(8):
+        tops |= (multiples[j] + 32) >> 4 << 2 * j
+    put16(out, 2, tops)
+    for j in range(4):
+        out[4 + j] = (multiples[2 * j] + 32) & 15 | ((multiples[2 * j + 1] + 32) & 15) << 4
+    pack(out, 8, codes, 256, 4, 16, 0)
+
+
+# Values in a group, minus the lowest level, the lowest multiple, the packing.
+_FORMATS = {
+    DType.Q3_K: (16, 4.0, -32.0, _pack_q3_k),
+    DType.Q6_K: (16, 32.0, -128.0, _pack_q6_k),
+    DType.IQ4_XS: (32, 127.0, -32.0, _pack_iq4_xs),
+}
+
+
+def encoder(dtype: DType, weighted: bool) -> Kernel:
+    length, middle, lowest, pack_block = _FORMATS[dtype]
+    size, groups, reaches, steps = dtype.block_nbytes, 256 // length, REACHES[dtype, weighted], STEPS[dtype]
+    nearest = iq4.nearest if dtype is DType.IQ4_XS else uniform(-middle, middle - 1)
+    code_of = iq4.code_of if dtype is DType.IQ4_XS else inline(lambda t: nearest(t) + middle)
+
+    def kernel(source: Pointer, out: Pointer, importance: Pointer, count: int) -> bool:
+        tile, codes, multiples = (
+            Tile(float_rows(32), float_rows(32), length, weighted),
+            int_rows(32),
+            int_rows(1),
+        )
+        for first in range(0, count, length * WIDTH):
+            finite = fill(tile, advance(source, first), advance(importance, first))
+            scale = fit_scale(tile, nearest, reaches)
+            d, d_bits, fits = scale_unit(scale, groups, lowest)
+            if not (finite and fits):
+                return False
+            multiple = fit_multiple(tile, nearest, scale, d, lowest, steps)
+            write_codes(codes, advance(source, first), length, code_of, multiple * d, floats(0.0))
+            store(multiples, 0, truncate(multiple))
+            for group in range(0, WIDTH, groups):
+                block = advance(out, (first + group * length) // 256 * size)
+                pack_block(
+                    block, lane(d_bits, group), advance(multiples, group), advance(codes, group * length)
+                )
+        return True
+
+    return kernel

@@ -1,0 +1,215 @@
+"""The search that every quantizer shares.
+
+A tile is sixteen groups of 16 or 32 values that each get one scale. Each group lies in one lane, so a
+sum over a group is a sum of rows, and all sixteen searches advance together. A search tries a few
+ways to lay the levels over the group's range, refits each by least squares, and keeps the best.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from writers.kernels.casts import from_half, to_half
+from writers.kernels.lanes import (
+    WIDTH,
+    Floats,
+    Ints,
+    Pointer,
+    advance,
+    bits_of,
+    floats,
+    fma,
+    group_maximum,
+    inline,
+    ints,
+    lane,
+    largest,
+    load,
+    maximum,
+    minimum,
+    rint,
+    store,
+    transpose,
+    truncate,
+    where,
+)
+
+Nearest = Callable[[Floats], Floats]  # from a value in units of the scale to the nearest level
+
+TINY = 1e-30
+HALF_STEP = 2.0**-24
+HALF_LARGEST = 0x477FE000  # 65504 as float32 bits
+INPUT_LARGEST = 0x53800000  # 2**40: past every type's range, and its square is still finite
+WEIGHT_FLOOR = 1e-4  # below this share of a group's largest weight, the fit's sums would cancel
+
+
+class Tile(NamedTuple):
+    x: Pointer
+    w: Pointer
+    length: int
+    weighted: bool
+
+
+def uniform(lowest: float, highest: float) -> Nearest:
+    return inline(lambda t: rint(minimum(maximum(t, lowest), highest)))
+
+
+@inline
+def fill(tile: Tile, source: Pointer, importance: Pointer) -> bool:
+    """Lay sixteen groups side by side. False if a value is not finite, or absurdly large."""
+    for at in range(0, tile.length, WIDTH):
+        transpose(advance(source, at), tile.length, advance(tile.x, at * WIDTH))
+    peak = ints(0)
+    for i in range(tile.length):
+        peak = maximum(peak, bits_of(abs(load(tile.x, i * WIDTH))))
+    if tile.weighted:
+        for at in range(0, tile.length, WIDTH):
+            transpose(advance(importance, at), tile.length, advance(tile.w, at * WIDTH))
+        unit = 1.0 / maximum(_range(tile.w, tile.length)[1], TINY)
+        for i in range(tile.length):
+            store(tile.w, i * WIDTH, maximum(load(tile.w, i * WIDTH) * unit, WEIGHT_FLOOR))
+    return largest(peak) < INPUT_LARGEST  # type: ignore[no-any-return]
+
+
+@inline
+def _range(rows: Pointer, length: int) -> tuple[Floats, Floats]:
+    low = high = load(rows, 0)
+    for i in range(1, length):
+        row = load(rows, i * WIDTH)
+        low, high = minimum(low, row), maximum(high, row)
+    return low, high
+
+
+@inline
+def _weigh(tile: Tile, i: int, row: Floats) -> Floats:
+    return load(tile.w, i * WIDTH) * row if tile.weighted else row
+
+
+@inline
+def reciprocal(x: Floats) -> Floats:
+    return where(abs(x) > TINY, 1.0 / x, 0.0)
+
+
+@inline
+def signed_peak(low: Floats, high: Floats) -> Floats:
+    return where(high > -low, high, low)
+
+
+@inline
+def fit_scale(tile: Tile, nearest: Nearest, reaches: tuple[float, ...]) -> Floats:
+    """For x = scale * level. Each of `reaches` is where the value of largest size is put, in levels."""
+    low, high = _range(tile.x, tile.length)
+    unit = reciprocal(signed_peak(low, high))
+    best, best_gain = floats(0.0), floats(0.0)
+    for reach in reaches:
+        inverse, xq, qq = unit * reach, floats(0.0), floats(0.0)
+        for i in range(tile.length):
+            x = load(tile.x, i * WIDTH)
+            q = nearest(x * inverse)
+            wq = _weigh(tile, i, q)
+            xq, qq = fma(wq, x, xq), fma(wq, q, qq)
+        scale = xq / maximum(qq, TINY)
+        gain = scale * xq  # what this fit takes off the squared error
+        best, best_gain = where(gain > best_gain, scale, best), maximum(gain, best_gain)
+    return best
+
+
+@inline
+def fit_line(
+    tile: Tile, nearest: Nearest, top: float, margins: tuple[tuple[float, float], ...], reach_zero: bool
+) -> tuple[Floats, Floats, Floats]:
+    """For x = scale * level + base, with levels 0 to `top`; also gives the mean level.
+
+    Each of `margins` is how far the group's range overhangs the lowest and the highest level.
+    `reach_zero` keeps the base at or below zero.
+    """
+    low, high = _range(tile.x, tile.length)
+    if reach_zero:
+        low = minimum(low, 0.0)
+    total, mean = floats(0.0), floats(0.0)
+    for i in range(tile.length):
+        total += _weigh(tile, i, floats(1.0))
+        mean += _weigh(tile, i, load(tile.x, i * WIDTH))
+    share = 1.0 / total
+    mean *= share
+    unit = reciprocal(high - low)
+    best, best_base, best_level, best_gain = (high - low) / top, low, (mean - low) * unit * top, floats(0.0)
+    for under, over in margins:
+        inverse = unit * (top + under + over)
+        shift = (mean - low) * inverse - under
+        sq, xq, qq = floats(0.0), floats(0.0), floats(0.0)
+        for i in range(tile.length):
+            x = load(tile.x, i * WIDTH) - mean
+            q = nearest(fma(x, inverse, shift))
+            wq = _weigh(tile, i, q)
+            sq, xq, qq = sq + wq, fma(wq, x, xq), fma(wq, q, qq)
+        level = sq * share
+        spread = qq - sq * level
+        scale = where(spread > qq * 1e-6, xq / spread, 0.0)
+        gain, base = scale * xq, mean - scale * level
+        if reach_zero:  # where the best line starts above zero, take the best one through zero
+            moment = fma(mean, sq, xq)
+            through = moment / maximum(qq, TINY)
+            above = base > 0.0
+            gain = where(above, through * moment - mean * mean * total, gain)
+            scale, base = where(above, through, scale), minimum(base, 0.0)
+        better = gain > best_gain
+        best, best_base = where(better, scale, best), where(better, base, best_base)
+        best_level, best_gain = where(better, level, best_level), maximum(gain, best_gain)
+    return best, best_base, best_level
+
+
+@inline
+def error_of(tile: Tile, nearest: Nearest, scale: Floats, base: Floats) -> Floats:
+    """The squared error that a decoder would see."""
+    inverse, even, odd = reciprocal(scale), floats(0.0), floats(0.0)
+    for i in range(tile.length):
+        x = load(tile.x, i * WIDTH) - base
+        miss = fma(nearest(x * inverse), -scale, x)
+        even, odd = odd, fma(_weigh(tile, i, miss), miss, even)  # two sums hide each other's latency
+    return even + odd
+
+
+@inline
+def as_half(x: Floats) -> tuple[Floats, Ints, bool]:
+    """The nearest float16, as value and bits, and whether every lane is in range."""
+    code = to_half(x)
+    return from_half(code), code, largest(bits_of(abs(x))) <= HALF_LARGEST
+
+
+@inline
+def as_unit(x: Floats) -> tuple[Floats, Ints, bool]:
+    """Likewise for a block's unit of scale. Tiny ones round away from zero, or every scale would be cut short."""
+    nudge = where(abs(x) < 64 * HALF_STEP, where(abs(x) > TINY, floats(0.501 * HALF_STEP), 0.0), 0.0)
+    return as_half(where(x < 0.0, x - nudge, x + nudge))
+
+
+@inline
+def scale_unit(scale: Floats, groups: int, lowest: float) -> tuple[Floats, Ints, bool]:
+    """The float16 of which a block's signed scales are multiples: the largest takes the multiple `lowest`."""
+    return as_unit(signed_peak(-group_maximum(-scale, groups), group_maximum(scale, groups)) / lowest)
+
+
+@inline
+def fit_multiple(
+    tile: Tile, nearest: Nearest, scale: Floats, unit: Floats, lowest: float, steps: tuple[float, ...]
+) -> Floats:
+    """The best whole multiple of `unit` among those `steps` from the nearest to `scale`, away from zero."""
+    ideal = scale * reciprocal(unit)
+    outward = where(ideal < 0.0, floats(-1.0), 1.0)
+    best, least = floats(0.0), floats(3e38)
+    for step in steps:
+        multiple = minimum(maximum(fma(outward, step, rint(ideal)), lowest), -1.0 - lowest)
+        error = error_of(tile, nearest, multiple * unit, floats(0.0))
+        best, least = where(error < least, multiple, best), minimum(error, least)
+    return best
+
+
+@inline
+def write_codes(
+    codes: Pointer, source: Pointer, length: int, code_of: Nearest, scale: Floats, base: Floats
+) -> None:
+    """Each value's code, back in the order of the source."""
+    inverse = reciprocal(scale)
+    for group in range(WIDTH):
+        for at in range(group * length, (group + 1) * length, WIDTH):
+            store(codes, at, truncate(code_of((load(source, at) - lane(base, group)) * lane(inverse, group))))

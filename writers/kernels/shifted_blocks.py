@@ -1,0 +1,143 @@
+"""Blocks of 256 values where x = d * a * code - m * b, with small whole a and b for each group.
+
+Q2_K   16 groups, 2-bit codes, 4-bit a and b
+Q4_K   8 groups, 4-bit codes, 6-bit a and b
+Q5_K   the same with 5-bit codes
+"""
+
+from readers.dtypes import DType
+from writers.kernels.casts import Kernel
+from writers.kernels.lanes import (
+    WIDTH,
+    Floats,
+    Pointer,
+    advance,
+    float_rows,
+    floats,
+    fma,
+    group_maximum,
+    inline,
+    int_rows,
+    lane,
+    load,
+    maximum,
+    minimum,
+    rint,
+    store,
+    truncate,
+    where,
+)
+from writers.kernels.packing import pack, put16
+from writers.kernels.search import (
+    Nearest,
+    Tile,
+    as_unit,
+    error_of,
+    fill,
+    fit_line,
+    reciprocal,
+    uniform,
+    write_codes,
+)
+from writers.kernels.tuning import MARGINS, PAIR_STEPS
+
+
+@inline
+def _pack_q2_k(out: Pointer, d: int, m: int, a: Pointer, b: Pointer, codes: Pointer) -> None:
+    store(out, 0, load(a, 0) | load(b, 0) << 4)
+    pack(out, 16, codes, 256, 2, 32, 0)
+    put16(out, 80, d)
+    put16(out, 82, m)
+
+
+@inline
+def _pack_head(out: Pointer, d: int, m: int, a: Pointer, b: Pointer) -> None:
+    """The first four pairs take six bits of a byte each; the last four are split over what is left."""
+    put16(out, 0, d)
+    put16(out, 2, m)
+    for j in range(4):
+        out[4 + j] = a[j] | a[j + 4] >> 4 << 6
+        out[8 + j] = b[j] | b[j + 4] >> 4 << 6
+        out[12 + j] = a[j + 4] & 15 | (b[j + 4] & 15) << 4
+
+
+@inline
+def _pack_q4_k(out: Pointer, d: int, m: int, a: Pointer, b: Pointer, codes: Pointer) -> None:
+    _pack_head(out, d, m, a, b)
+    pack(out, 16, codes, 256, 4, 32, 0)
+
+
+@inline
+def _pack_q5_k(out: Pointer, d: int, m: int, a: Pointer, b: Pointer, codes: Pointer) -> None:
+    _pack_head(out, d, m, a, b)
+    pack(out, 16, codes, 256, 1, 32, 4)
+    pack(out, 48, codes, 256, 4, 32, 0)
+
+
+@inline
+def _fit_pair(
+    tile: Tile,
+    nearest: Nearest,
+    line: tuple[Floats, Floats, Floats],
+    d: Floats,
+    m: Floats,
+    most: float,
+    steps: tuple[tuple[float, float], ...],
+) -> tuple[Floats, Floats]:
+    """The best whole (a, b) near the ideal line. Each of `steps` moves a, and then b, before rounding."""
+    scale, base, level = line
+    per_d, per_m = reciprocal(d), reciprocal(m)
+    best_a, best_b, least = floats(0.0), floats(0.0), floats(3e38)
+    for step_a, step_b in steps:
+        a = rint(minimum(maximum(fma(scale, per_d, step_a), 0.0), most))
+        drop = fma(a * d - scale, level, -base)  # keeps the group's mean where it was
+        b = rint(minimum(maximum(fma(drop, per_m, step_b), 0.0), most))
+        error = error_of(tile, nearest, a * d, -(b * m))
+        better = error < least
+        best_a, best_b, least = where(better, a, best_a), where(better, b, best_b), minimum(error, least)
+    return best_a, best_b
+
+
+# Values in a group, the highest code, the highest a and b, the packing.
+_FORMATS = {
+    DType.Q2_K: (16, 3.0, 15.0, _pack_q2_k),
+    DType.Q4_K: (32, 15.0, 63.0, _pack_q4_k),
+    DType.Q5_K: (32, 31.0, 63.0, _pack_q5_k),
+}
+
+
+def encoder(dtype: DType, weighted: bool) -> Kernel:
+    length, top, most, pack_block = _FORMATS[dtype]
+    size, groups, margins, steps = (
+        dtype.block_nbytes,
+        256 // length,
+        MARGINS[dtype, weighted],
+        PAIR_STEPS[dtype],
+    )
+    nearest = uniform(0.0, top)
+
+    def kernel(source: Pointer, out: Pointer, importance: Pointer, count: int) -> bool:
+        tile, codes, pairs = Tile(float_rows(32), float_rows(32), length, weighted), int_rows(32), int_rows(2)
+        for first in range(0, count, length * WIDTH):
+            finite = fill(tile, advance(source, first), advance(importance, first))
+            line = fit_line(tile, nearest, top, margins, True)
+            d, d_bits, d_fits = as_unit(group_maximum(line[0], groups) / most)
+            m, m_bits, m_fits = as_unit(group_maximum(-line[1], groups) / most)
+            if not (finite and d_fits and m_fits):
+                return False
+            a, b = _fit_pair(tile, nearest, line, d, m, most, steps)
+            write_codes(codes, advance(source, first), length, nearest, a * d, -(b * m))
+            store(pairs, 0, truncate(a))
+            store(pairs, WIDTH, truncate(b))
+            for group in range(0, WIDTH, groups):
+                pack_block(
+                    advance(out, (first + group * length) // 256 * size),
+                    lane(d_bits, group),
+                    lane(m_bits, group),
+                    advance(pairs, group),
+                    advance(pairs, WIDTH + group),
+                    advance(codes, group * length),
+                )
+        return True
+
+    return kernel

@@ -1,0 +1,78 @@
+"""Running a long list of small tasks on threads, with progress reported from the caller's thread."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
+
+from readers.tensor import CHUNK_VALUES, TensorStorage, chunks
+
+Progress: TypeAlias = Callable[[int, int, str], object]  # bytes done, bytes in all, the current tensor
+Work: TypeAlias = Callable[[int, int, int], None]  # the tensor's position in the list, start, count
+
+MOST_THREADS = 8  # beyond this the disk is the limit, and each thread holds a few megabytes
+THREADED_BYTES = 1 << 22
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def for_each_chunk(
+    tensors: list[TensorStorage], work: Work, threads: int | None, progress: Progress | None
+) -> None:
+    """Call `work` for every chunk. Of several failures, the one earliest in the list is raised."""
+    total = sum(tensor.nbytes for tensor in tensors)
+    tasks: Iterable[tuple[int, int, int]] = (
+        (index, *chunk)
+        for index, tensor in enumerate(tensors)
+        for chunk in chunks(tensor.count, CHUNK_VALUES)
+    )
+    lock, stop, finished = threading.Lock(), threading.Event(), threading.Semaphore(0)
+    failures: list[tuple[tuple[int, int, int], BaseException]] = []
+    done, current = 0, ""
+
+    def report() -> None:
+        if progress:
+            progress(done, total, current)
+
+    def run(after_each: Callable[[], None] | None = None) -> None:
+        nonlocal done, current
+        nbytes = 0
+        while not stop.is_set():
+            with lock:
+                done += nbytes
+                if (task := next(iter(tasks), None)) is None:
+                    break
+                current, nbytes = tensors[task[0]].name, tensors[task[0]].dtype.nbytes(task[2])
+            try:
+                work(*task)
+            except BaseException as error:
+                failures.append((task, error))
+                stop.set()
+            if after_each:
+                after_each()
+        finished.release()
+
+    report()
+    # Threads only fight over the GIL when the chunks are tiny.
+    if total < THREADED_BYTES or total < len(tensors) << 14 or threads == 1:
+        run(report)
+    else:
+        pool = [
+            threading.Thread(target=run, daemon=True) for _ in range(threads or min(cores(), MOST_THREADS))
+        ]
+        try:
+            for thread in pool:
+                thread.start()
+            for _ in pool:
+                while not finished.acquire(timeout=0.1):
+                    report()
+        finally:
+            stop.set()
+            for thread in pool:
+                if thread.ident:
+                    thread.join()
+    if failures:
+        raise min(failures, key=lambda failure: failure[0])[1]
+    report()
