@@ -1,0 +1,58 @@
+"""Convert PyTorch checkpoints to safetensors and GGUF, with no torch and without running pickled code.
+
+Only the names in `__all__` are public.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from convert.version import VERSION as __version__  # noqa: F401
+
+__all__ = [
+    "Checkpoint",
+    "ConvertError",
+    "DType",
+    "InputError",
+    "OutputError",
+    "Reader",
+    "Record",
+    "Report",
+    "Source",
+    "TensorError",
+    "TensorStorage",
+    "UsageError",
+    "convert",
+    "flatten",
+    "load",
+    "open",
+    "unflatten",
+]
+
+if TYPE_CHECKING:
+    from convert.api import Checkpoint, convert, load, open
+    from convert.nesting import flatten, unflatten
+    from convert.report import Report
+    from readers.contents import Reader
+    from readers.dtypes import DType
+    from readers.errors import ConvertError, InputError, OutputError, TensorError, UsageError
+    from readers.tensor import Source, TensorStorage
+    from readers.tree import Record
+else:
+    # Imported on first use, so that the command can set itself up before numpy loads.
+    _HOMES = (
+        "readers.errors",
+        "readers.tensor",
+        "readers.contents",
+        "readers.tree",
+        "convert.nesting",
+        "convert.api",
+    )
+
+    def __getattr__(name: str) -> object:
+        for home in _HOMES if name in __all__ else ():
+            if hasattr(module := importlib.import_module(home), name):
+                return globals().setdefault(name, getattr(module, name))
+        raise AttributeError(f"module 'convert' has no attribute '{name}'")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,244 @@
+"""The commands. Each imports what only it needs, to keep the others quick to start."""
+
+import glob
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from convert.cli import summary, terminal
+from convert.cli.flags import CHECKSUMS, CONTENT, JSON, RUNNING, SUBTREE, WRITING, with_flags
+from convert.options import Options
+from convert.version import VERSION
+from readers.errors import UsageError, blame
+from readers.session import Session
+
+_IN = "A file, a shard index, a folder, or ARCHIVE@MEMBER."
+In = Annotated[str, typer.Argument(metavar="IN", help=_IN, show_default=False)]
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        terminal.result([f"ckpt-convert {VERSION}"])
+        raise typer.Exit
+
+
+def _first_words(incomplete: str) -> list[str]:
+    """With no command that fits, the shell completes file names itself."""
+    commands = [name for name in SUBCOMMANDS if incomplete and name.startswith(incomplete)]
+    return commands and commands + glob.glob(glob.escape(incomplete) + "*")
+
+
+@with_flags(CONTENT | WRITING | RUNNING)
+def convert(
+    source: Annotated[
+        str, typer.Argument(metavar="IN", help=_IN, show_default=False, autocompletion=_first_words)
+    ],
+    destination: Annotated[
+        str, typer.Argument(metavar="OUT", help="Ends in .safetensors or .gguf.", show_default=False)
+    ],
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_version, is_eager=True)
+    ] = False,
+    **given: Any,
+) -> None:
+    """Convert a checkpoint to safetensors or GGUF, with no torch and without running its pickle.
+
+    \b
+    Examples:
+      convert model.pth model.safetensors
+      convert model.ckpt model.safetensors --type f16 --ema
+      convert model.ckpt model.gguf --type q4_k_m
+      convert gan.pt generator.safetensors --key G --dry-run
+
+    \b
+    Other commands, each with its own --help:
+      convert inspect IN          what a file holds
+      convert show IN TENSOR      a tensor's values and statistics
+      convert pickle IN           its pickle, as text
+      convert source IN [CLASS]   the Python source that it carries
+      convert verify IN [OUT]     check a file, or a conversion
+      convert batch IN... --out-dir DIR --to safetensors|gguf
+    """
+    from convert import job
+
+    with terminal.progress_bar(given["quiet"]) as progress:
+        report = job.run(source, Path(destination), Options.parse(given), progress)
+    if given["json"]:
+        terminal.json_result(report)
+    elif report.dry_run:
+        terminal.result(summary.plan(report))
+    if given["quiet"]:
+        terminal.warn(report.warnings)
+    else:
+        terminal.say(summary.conversion(report))
+
+
+@with_flags(SUBTREE | JSON | CHECKSUMS)
+def inspect(
+    source: In,
+    tensors: Annotated[bool, typer.Option("--tensors", help="List each tensor, unfolded.")] = False,
+    tree: Annotated[
+        bool, typer.Option("--tree", help="Show the saved nesting and its plain values.")
+    ] = False,
+    **given: Any,
+) -> None:
+    """Show what a checkpoint holds, without reading its weights.
+
+    Example: convert inspect model.ckpt --tree
+    """
+    from convert.views import overview
+
+    facts = overview.overview(source, Options.parse(given), tree or given["json"])
+    if given["json"]:
+        terminal.json_result(facts)
+    else:
+        terminal.result(overview.lines(facts, tensors))
+    terminal.warn(facts["warnings"])
+
+
+@with_flags(SUBTREE | CHECKSUMS)
+def show(
+    source: In,
+    tensor: Annotated[
+        str,
+        typer.Argument(metavar="TENSOR", help="A name or glob, with a slice if wanted.", show_default=False),
+    ],
+    **given: Any,
+) -> None:
+    """Show a tensor's values, its layout and its statistics.
+
+    Example: convert show model.pth 'fc.weight[0, :8]'
+    """
+    from convert.views.show import lines
+
+    with Session(ignore_checksums=given["ignore_checksums"]) as session:
+        terminal.result(lines(source, tensor, Options.parse(given), session))
+        terminal.warn(session.warnings)
+
+
+def pickle(source: In) -> None:
+    """Print a file's pickle as text, running none of it.
+
+    Example: convert pickle 'model.zip@*/data.pkl'
+    """
+    from convert.views.pickle_text import lines
+    from readers.paths import pickle_at
+    from readers.pickle_opcodes import PickleError, read_pickle
+
+    # A damaged pickle is just what one wants to look at.
+    with Session(ignore_checksums=True) as session, blame(source):
+        blob, offset = pickle_at(source, session)
+        try:
+            terminal.result(lines(read_pickle(blob, offset).value, blob))
+        except PickleError as error:
+            terminal.result(lines(error.partial, blob))
+            raise
+        finally:
+            terminal.warn(session.warnings)
+
+
+@with_flags(CHECKSUMS)
+def source(
+    source: In,
+    name: Annotated[
+        str | None, typer.Argument(metavar="[CLASS]", help="A class, or Class.method.", show_default=False)
+    ] = None,
+    **given: Any,
+) -> None:
+    """Print the Python source that an old whole-module file, a StyleGAN pickle or TorchScript carries.
+
+    Example: convert source model.pth Net.forward
+    """
+    from convert.inputs import open_contents
+    from convert.views.source_text import lines
+
+    with Session(ignore_checksums=given["ignore_checksums"]) as session, blame(source):
+        contents = open_contents(source, session)
+        if contents.sources or name:
+            terminal.result(lines(contents, name), keep="\t")
+        else:
+            terminal.say(
+                [f"{source} carries no source code; only legacy whole modules, StyleGAN and TorchScript do"]
+            )
+        terminal.warn(session.warnings)
+
+
+@with_flags(CONTENT | RUNNING)
+def verify(
+    source: In,
+    output: Annotated[
+        str | None,
+        typer.Argument(metavar="[OUT]", help="Its conversion, or a batch's --out-dir.", show_default=False),
+    ] = None,
+    **given: Any,
+) -> None:
+    """Check a file's structure, checksums and values; or compare a conversion with it, tensor by tensor.
+
+    Give the options that the conversion was given. The exit status is 1 on a mismatch.
+
+    Example: convert verify model.ckpt model.safetensors --ema
+    """
+    from convert.verify import verify_file, verify_mirror, verify_pair
+
+    options = Options.parse(given)
+    many = output is not None and os.path.isdir(source) and os.path.isdir(output)
+    with terminal.progress_bar(given["quiet"]) as progress:
+        if output is None:
+            verdicts = [verify_file(source, options, progress)]
+        elif many:
+            verdicts = verify_mirror(source, Path(output), options, progress)
+        else:
+            verdicts = [verify_pair(source, output, options, progress)]
+    ok = all(verdict.ok for verdict in verdicts)
+    if given["json"]:
+        terminal.json_result({"ok": ok, "results": verdicts} if many else verdicts[0])
+    for verdict in verdicts:
+        if not given["json"] and not (given["quiet"] and verdict.ok):
+            terminal.result(summary.verdict(verdict, brief=len(verdicts) > 1))
+        terminal.warn(verdict.warnings)
+    raise typer.Exit(int(not ok))
+
+
+@with_flags(CONTENT | WRITING | RUNNING)
+def batch(
+    sources: Annotated[
+        list[str], typer.Argument(metavar="IN...", help="Files and folders.", show_default=False)
+    ],
+    out_dir: Annotated[
+        str, typer.Option("--out-dir", metavar="DIR", help="Mirrors the folders' layout.", show_default=False)
+    ],
+    to: Annotated[
+        str, typer.Option("--to", metavar="safetensors|gguf", help="The format to write.", show_default=False)
+    ],
+    jobs: Annotated[
+        int | None, typer.Option("--jobs", "-j", metavar="N", min=1, help="Models at a time. Default: 2.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+    ] = None,
+    **given: Any,
+) -> None:
+    """Convert every model in some files and folders. Outputs that are up to date are skipped.
+
+    Example: convert batch models --out-dir small --to gguf --type q8_0
+    """
+    from convert.batch import run_batch
+
+    if to.lower() not in ("safetensors", "gguf"):
+        raise UsageError(f"--to takes safetensors or gguf, not '{to}'")
+    with terminal.progress_bar(given["quiet"]) as progress:
+        outcomes = run_batch(sources, Path(out_dir), to.lower(), given, jobs, scheduler, progress)
+    ok = all(outcome.status != "failed" for outcome in outcomes)
+    if given["json"]:
+        terminal.json_result({"ok": ok, "results": outcomes})
+    show_table = terminal.result if given["dry_run"] and not given["json"] else terminal.say
+    show_table(summary.batch(outcomes, given["quiet"]))
+    raise typer.Exit(int(not ok))
+
+
+SUBCOMMANDS: dict[str, Callable[..., None]] = {
+    command.__name__: command for command in (inspect, show, pickle, source, verify, batch)
+}

@@ -1,0 +1,79 @@
+"""The entry point: picks the command by the first word, and turns failures into a message and a status."""
+
+import io
+import os
+import signal
+import sys
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import typer
+
+INTERRUPTED = 130
+
+
+def _interrupt(*_: object) -> None:
+    raise KeyboardInterrupt
+
+
+def application(first_word: str | None) -> "typer.Typer":
+    """typer cannot mix positionals with subcommands, so a conversion is an application of its own."""
+    import typer
+
+    from convert.cli import commands
+
+    settings: dict[str, Any] = {
+        "rich_markup_mode": None,
+        "pretty_exceptions_enable": False,
+        "context_settings": {"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    }
+    app = typer.Typer(**settings)
+    if first_word in commands.SUBCOMMANDS:
+        for command in commands.SUBCOMMANDS.values():
+            app.command()(command)
+    else:
+        app.command(no_args_is_help=True, context_settings=settings["context_settings"])(commands.convert)
+    return app
+
+
+def _first_word(arguments: list[str]) -> str | None:
+    # A shell that asks for completions passes the words so far in its own way.
+    typed = os.environ.get("COMP_WORDS") or os.environ.get("_TYPER_COMPLETE_ARGS") or ""
+    words = arguments or typed.split()[1:]
+    return words[0] if words else None
+
+
+def run(arguments: list[str], name: str = "convert") -> int:
+    from convert.cli import terminal
+    from readers.errors import ConvertError, UsageError
+
+    try:
+        application(_first_word(arguments))(arguments, prog_name=name)
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED:
+            terminal.say(["interrupted; nothing was left half written"])
+        return stop.code if isinstance(stop.code, int) else 1
+    except ConvertError as error:
+        terminal.say(f"error: {error}".split("\n"))
+        return 2 if isinstance(error, UsageError) else 1
+    except MemoryError:
+        terminal.say(["error: out of memory; close other programs, or pass --threads 1"])
+    except OSError as error:
+        terminal.say([f"error: {error.filename or 'output'}: {error.strerror}; check the path and the disk"])
+    return 1
+
+
+def main() -> None:
+    # We never multiply matrices, and starting BLAS threads takes time and address space.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
+        if signal.getsignal(number) is signal.SIG_DFL:  # nohup's choice stands
+            signal.signal(number, _interrupt)
+    name = "ckpt-convert" if os.path.basename(sys.argv[0]).startswith("ckpt-convert") else "convert"
+    try:
+        sys.exit(run(sys.argv[1:], name))
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

@@ -1,0 +1,105 @@
+"""Everything that reaches the terminal goes through here, with control characters escaped."""
+
+import dataclasses
+import json
+import logging
+import math
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+from readers.text import printable
+from writers.workers import Progress
+
+
+def _write(stream: TextIO, lines: Iterable[str]) -> None:
+    try:
+        for line in lines:
+            stream.write(line + "\n")
+        stream.flush()
+    except BrokenPipeError:  # as after `| head`; the exit status still tells the result
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def result(lines: Iterable[str], keep: str = "") -> None:
+    _write(sys.stdout, (printable(line, keep) for line in lines))
+
+
+def say(lines: Iterable[str]) -> None:
+    _write(sys.stderr, map(printable, lines))
+
+
+def warn(texts: Iterable[str]) -> None:
+    say(f"warning: {text}" for text in texts)
+
+
+def _for_json(value: Any) -> Any:
+    if isinstance(value, str | int | None):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else repr(value)  # JSON has no NaN
+    if isinstance(value, list | tuple):
+        return list(map(_for_json, value))
+    return {
+        key: _for_json(item)
+        for key, item in (vars(value) if dataclasses.is_dataclass(value) else value).items()
+    }
+
+
+def json_result(value: Any) -> None:
+    _write(sys.stdout, [json.dumps(_for_json(value), indent=1 if sys.stdout.isatty() else None)])
+
+
+class _Bar(logging.Handler):
+    """Also the place for log lines, which have to go above the bar."""
+
+    def __init__(self, visible: bool) -> None:
+        super().__init__()
+        self._visible = visible
+        self._bar: Any = None
+
+    def update(self, done: int, total: int, current: str) -> None:
+        if not self._visible:
+            return
+        if self._bar is None:
+            from tqdm import tqdm
+
+            form = "{percentage:3.0f}%|{bar:16}| {n_fmt}B/{total_fmt}B, {rate_fmt}, {remaining} left{postfix}"
+            self._bar = tqdm(
+                total=total,
+                unit="B",
+                unit_scale=True,
+                leave=False,
+                dynamic_ncols=True,
+                bar_format=form,
+                miniters=0,
+            )
+        if done < self._bar.n or total != self._bar.total:  # a second pass, as --verify makes
+            self._bar.reset(total)
+        name, room = printable(current), max(12, (self._bar.ncols or 80) - 62)
+        self._bar.set_postfix_str(name if len(name) <= room else f"...{name[3 - room :]}", refresh=False)
+        self._bar.update(done - self._bar.n)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._bar is not None:
+            self._bar.clear()
+        say([record.getMessage()])
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        super().close()
+
+
+@contextmanager
+def progress_bar(quiet: bool) -> Iterator[Progress]:
+    bar, log = _Bar(not quiet and sys.stderr.isatty()), logging.getLogger("ckpt_convert")
+    log.setLevel(logging.WARNING if quiet else logging.INFO)
+    log.addHandler(bar)
+    try:
+        yield bar.update
+    finally:
+        log.removeHandler(bar)
+        bar.close()

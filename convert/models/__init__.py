@@ -1,0 +1,1 @@
+"""What we know about diffusion models and the programs that load them, as tables."""

@@ -1,0 +1,55 @@
+"""The components of a diffusion checkpoint, and the prefixes that they go by."""
+
+from dataclasses import dataclass
+
+DIFFUSION = "diffusion-model"
+
+
+@dataclass(frozen=True)
+class Part:
+    """`prefixes` starts with the one that stable-diffusion.cpp uses; `beside_unet` replaces it for SD 1, 2 and XL."""
+
+    prefixes: tuple[str, ...]
+    beside_unet: str | None = None
+
+    def canonical(self, unet: bool) -> str:
+        return (unet and self.beside_unet) or self.prefixes[0]
+
+
+PARTS = {
+    DIFFUSION: Part(("model.diffusion_model.",)),
+    "vae": Part(("first_stage_model.", "vae.")),
+    "clip_l": Part(
+        (
+            *(
+                "text_encoders.clip_l.transformer.",
+                "cond_stage_model.transformer.",
+                "cond_stage_model.model.",
+            ),
+            *("conditioner.embedders.0.transformer.", "conditioner.embedders.0.model."),
+            *("text_encoders.clip_l.", "clip_l.", "te."),
+        ),
+        "cond_stage_model.transformer.",
+    ),
+    "clip_g": Part(
+        (
+            *(
+                "text_encoders.clip_g.transformer.",
+                "cond_stage_model.1.transformer.",
+                "cond_stage_model.1.model.",
+            ),
+            *("conditioner.embedders.1.transformer.", "conditioner.embedders.1.model."),
+            *("text_encoders.clip_g.", "clip_g."),
+        ),
+        "cond_stage_model.1.transformer.",
+    ),
+    "t5xxl": Part(("text_encoders.t5xxl.transformer.", "text_encoders.t5xxl.", "t5xxl.")),
+    "llm": Part(("text_encoders.llm.",)),
+}
+JOINABLE = tuple(part for part in PARTS if part != DIFFUSION)
+
+# What trainers and exporters put before a diffusion model's names, in the order tried.
+DIFFUSION_PREFIXES = (
+    *("model.diffusion_model.", "", "diffusion_model.", "unet.", "transformer."),
+    *("model.", "net.", "module.", "_orig_mod."),
+)

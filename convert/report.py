@@ -1,0 +1,53 @@
+"""What a conversion did. These fields are public: they are also the JSON that `--json` prints."""
+
+from dataclasses import dataclass
+
+from convert.items import Left
+
+
+@dataclass(frozen=True)
+class TensorReport:
+    name: str
+    source_name: str
+    shape: tuple[int, ...]
+    source_type: str
+    type: str
+    nbytes: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class LeftBehind:
+    """A subtree or tensor of the input that the output does not hold; with no `tensors`, a plain value."""
+
+    name: str
+    tensors: int
+    nbytes: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Report:
+    """`files` are the paths written. `command` is the `sd-cli` line that loads the result, where there is one."""
+
+    source: str
+    source_format: str
+    source_bytes: int
+    files: list[str]
+    format: str
+    nbytes: int
+    model: str | None
+    target: str
+    key: str | None
+    tensors: list[TensorReport]
+    left_behind: list[LeftBehind]
+    notes: list[str]
+    warnings: list[str]
+    command: str | None
+    dry_run: bool
+    verified: bool
+    seconds: float
+
+
+def left_behind(left: Left) -> LeftBehind:
+    return LeftBehind(left.name, left.tensors, left.nbytes, left.reason)

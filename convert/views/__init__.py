@@ -1,0 +1,1 @@
+"""Looking inside a checkpoint. Each module gives data or lines of text; only the command line prints."""

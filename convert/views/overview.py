@@ -1,0 +1,169 @@
+"""`convert inspect`: what a checkpoint holds, from its headers alone."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from convert import inputs
+from convert.models.recognise import recognise_shapes
+from convert.options import Options
+from convert.selection import Selection, is_optimizer, is_weights, select
+from convert.views import listing, outline
+from readers.errors import blame
+from readers.gguf_file import plain
+from readers.session import Session
+from readers.tensor import TensorStorage
+from readers.text import counted, listed, shorten, size_text
+from readers.tree import TENSOR_TYPES, Tree, is_module, join
+
+SET_DEPTH = 4
+MOST_SETS = 200
+
+
+def _sets(tree: Tree, taken: str) -> list[dict[str, Any]]:
+    """Modules, state dicts and optimizer states, nearest the top first."""
+    found: list[dict[str, Any]] = []
+    level: list[tuple[str, Any, tuple[Any, ...]]] = [("", tree.root, ())]
+    for _ in range(SET_DEPTH):
+        deeper = []
+        for key, node, above in level[: MOST_SETS - len(found)]:
+            kind = "optimizer state" if is_optimizer(node) else "module" if is_module(node) else "state dict"
+            if kind != "state dict" or key == taken or is_weights(tree, node):
+                tensors = tree.distinct(node, above)
+                nbytes = sum(getattr(tensor, "nbytes", 0) for tensor in tensors)
+                if kind == "state dict" and not is_weights(tree, node):
+                    kind = "tensors"
+                found.append(
+                    {
+                        "key": key,
+                        "kind": kind,
+                        "tensors": len(tensors),
+                        "nbytes": nbytes,
+                        "taken": key == taken,
+                    }
+                )
+                if kind != "tensors":
+                    continue
+            for name, child in tree.children(node):
+                if (
+                    tree.holds_tensors(child)
+                    and not isinstance(child, TENSOR_TYPES)
+                    and all(child is not a for a in (*above, node))
+                ):
+                    deeper.append((join(key, name), child, (*above, node)))
+        level = deeper
+    return [entry for entry in found if entry["tensors"]]
+
+
+def _tied(tensors: list[tuple[str, TensorStorage]]) -> list[list[str]]:
+    groups: dict[Any, list[str]] = defaultdict(list)
+    for name, tensor in tensors:
+        saved = tensor.saved
+        if tensor.count:
+            groups[
+                saved.storage or id(tensor), saved.offset, saved.strides, tensor.shape, tensor.dtype
+            ].append(name)
+    return [names for names in groups.values() if len(names) > 1]
+
+
+def _facts(chosen: Selection) -> dict[str, Any]:
+    tensors = [(name, tensor) for name, tensor in chosen.tensors if isinstance(tensor, TensorStorage)]
+    tied = _tied(tensors)
+    repeats = {name for names in tied for name in names[1:]}
+    types: dict[str, dict[str, int]] = defaultdict(lambda: {"tensors": 0, "parameters": 0, "nbytes": 0})
+    for name, tensor in tensors:
+        row, counts = types[tensor.dtype.name], name not in repeats
+        row["tensors"] += 1
+        row["parameters"] += tensor.count * counts
+        row["nbytes"] += tensor.nbytes * counts
+    model = recognise_shapes({name: tensor.shape for name, tensor in tensors})
+    return {
+        "model": str(model) if model else None,
+        "key": chosen.key or None,
+        "parameters": sum(row["parameters"] for row in types.values()),
+        "types": dict(sorted(types.items(), key=lambda pair: -pair[1]["nbytes"])),
+        "sets": _sets(chosen.tree, chosen.key),
+        "tied": tied,
+        "tensors": [
+            {"name": n, "type": t.dtype.name, "shape": t.shape, "nbytes": t.nbytes} for n, t in tensors
+        ],
+        "unreadable": [
+            {"name": n, "cause": t.cause} for n, t in chosen.tensors if not isinstance(t, TensorStorage)
+        ],
+    }
+
+
+def overview(source: str, options: Options, with_tree: bool) -> dict[str, Any]:
+    """These fields are public, as the JSON of `convert inspect`."""
+    with Session(ignore_checksums=options.ignore_checksums) as session, blame(source):
+        contents = inputs.open_contents(source, session)
+        return {
+            "source": source,
+            "format": contents.format,
+            "version": contents.version,
+            "nbytes": session.nbytes,
+            **_facts(select(contents, options.key, options.all, options.ema)),
+            "metadata": {key: plain(value) for key, value in contents.metadata.items()},
+            "globals": [
+                {"name": name, "ordinary": ordinary} for name, ordinary in sorted(contents.globals.items())
+            ],
+            "tree": outline.outline(inputs.saved_object(contents)) if with_tree else None,
+            "warnings": session.warnings,
+        }
+
+
+def _value_text(value: Any) -> str:
+    if isinstance(value, list) and len(value) > 8:
+        return f"{shorten(repr(value[:4])[:-1], 70)}, ...] ({len(value):,} items)"
+    return shorten(value if isinstance(value, str) else repr(value), 100)
+
+
+def lines(facts: dict[str, Any], each_tensor: bool) -> Iterator[str]:
+    version = f", version {facts['version']}" if facts["version"] else ""
+    yield f"{facts['source']}: {facts['format']}{version}, {size_text(facts['nbytes'])}"
+    if facts["model"]:
+        yield f"model: {facts['model']}"
+    once = ", tied ones counted once" if facts["tied"] else ""
+    yield f"parameters: {facts['parameters']:,} in {counted(len(facts['tensors']), 'tensor')}{once}"
+    rows = [
+        (name, counted(r["tensors"], "tensor"), f"{r['parameters']:,}", size_text(r["nbytes"]))
+        for name, r in facts["types"].items()
+    ]
+    yield from listing.table(rows, "<>>>")
+    sections = {
+        "sets of weights": listing.table(
+            [
+                (
+                    s["key"] or "(the whole file)",
+                    s["kind"],
+                    counted(s["tensors"], "tensor"),
+                    size_text(s["nbytes"]),
+                    "<- a conversion takes this" * s["taken"],
+                )
+                for s in facts["sets"]
+            ],
+            "<<>><",
+        ),
+        "tied": [f"  {shorten(' = '.join(names), 300)}" for names in facts["tied"]],
+        "unreadable": [f"  {entry['name']}: {entry['cause']}" for entry in facts["unreadable"]],
+        "metadata": [
+            f"  {shorten(key, 100)}: {_value_text(value)}" for key, value in facts["metadata"].items()
+        ],
+    }
+    for title, section in sections.items():
+        if section:
+            yield f"{title}:"
+            yield from section if each_tensor else section[:30]
+            if len(section) > 30 and not each_tensor:
+                yield f"  and {len(section) - 30:,} more; --tensors lists all"
+    if facts["globals"]:
+        yield "named in the pickle (nothing was run; ! is not ordinary for a checkpoint):"
+        yield from (f"  ! {shorten(entry['name'])}" for entry in facts["globals"] if not entry["ordinary"])
+        if ordinary := [entry["name"] for entry in facts["globals"] if entry["ordinary"]]:
+            yield from listing.wrapped(listed(ordinary, len(ordinary)), "    ")
+    if facts["tree"] is not None:
+        yield "tree:"
+        yield from outline.lines(facts["tree"])
+    if facts["tensors"] and (each_tensor or facts["tree"] is None):
+        yield "tensors:"
+        yield from (listing.each if each_tensor else listing.folded)(facts["tensors"])
