@@ -105,7 +105,7 @@ def warn_if_partial(session: Session, shown: str, name: str, neighbours: Iterabl
             f"{shown} is one shard of {len(shards)}; give the folder or its index for the whole model"
         )
     elif _RANK.search(name):
-        ranks = [other for other in neighbours if _RANK.sub("#", other) == _RANK.sub("#", name)]
+        ranks = {other for other in neighbours if _RANK.sub("#", other) == _RANK.sub("#", name)}
         if len(ranks) > 1 or any(int(rank) for rank in _RANK.findall(name)):
             session.warn(
                 f"{shown} is one rank's slice of a model that was saved in parallel, not the whole model; "

@@ -1,0 +1,88 @@
+# `make help` lists the targets. Each one sets up the environment if it is missing.
+
+PYTHON ?= python3
+VENV ?= .venv
+TYPE ?=
+FLAGS ?=
+
+BIN := $(VENV)/bin
+CONVERT := $(BIN)/ckpt-convert
+READY := $(VENV)/.ready
+
+# Paths reach the shell through the environment, so that no character in them is special.
+override SRC := $(value SRC)
+override OUT := $(value OUT)
+override CHECKPOINT := $(value CHECKPOINT)
+export SRC OUT CHECKPOINT
+export MAKE_INPUT = $<
+export MAKE_OUTPUT = $@
+
+MAKEFLAGS += --no-builtin-rules
+.PHONY: help demo safetensors gguf verify folders test test-slow test-sdcpp lint fuzz bench clean
+
+help: ## list these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
+	@echo '  make path/model.safetensors, make path/model.gguf, make path/model.q4_k_m.gguf'
+	@echo '                    convert path/model.pth (or .ckpt, .pt, .bin, .pkl, .safetensors)'
+	@echo 'FLAGS="..." passes more options to any conversion.'
+
+demo: $(READY) ## convert a small bundled checkpoint, and show the result
+	@mkdir -p build
+	$(CONVERT) docs/demo/tiny.pth build/tiny.safetensors --force
+	$(CONVERT) inspect build/tiny.safetensors
+	$(CONVERT) verify docs/demo/tiny.pth build/tiny.safetensors
+
+safetensors: folders $(READY) ## SRC=dir OUT=dir [TYPE=f16]: convert a folder to safetensors
+gguf: folders $(READY) ## SRC=dir OUT=dir [TYPE=q8_0]: convert a folder to GGUF
+safetensors gguf:
+	@$(CONVERT) batch --out-dir "$$OUT" --to $@ $(TYPE:%=--type %) $(FLAGS) -- "$$SRC"
+
+verify: folders $(READY) ## SRC=dir OUT=dir: compare each output with its source
+	@$(CONVERT) verify $(TYPE:%=--type %) $(FLAGS) -- "$$SRC" "$$OUT"
+
+folders:
+	@test -n "$$SRC" -a -n "$$OUT" || { echo 'name both folders: SRC=dir OUT=dir' >&2; exit 2; }
+
+test: $(READY)-test ## run the quick tests
+	$(BIN)/pytest -q -n auto --dist loadfile
+
+test-slow: $(READY)-test ## test real models, clean installs and the oldest dependencies
+	$(BIN)/pytest -q -m slow
+
+test-sdcpp: $(READY)-test $(READY)-sdcpp ## draw pictures with stable-diffusion.cpp
+	$(BIN)/pytest -q -m sdcpp -rP --show-capture=stdout
+
+lint: $(READY)-test ## run ruff and mypy
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+fuzz: $(READY)-test $(READY)-fuzz ## [SECONDS=600]: fuzz the parsers
+	$(BIN)/python -m tests.fuzz build/fuzz $(or $(SECONDS),600)
+
+bench: $(READY)-test $(READY)-bench ## [CHECKPOINT=file] [ONLY='main scale limits quantizers divergence']: measure
+	$(BIN)/python -m benchmarks $${CHECKPOINT:+--checkpoint "$$CHECKPOINT"} $(ONLY)
+
+clean: ## remove the environment and everything built
+	rm -rf $(VENV) build dist *.egg-info
+
+$(READY): pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+$(READY)-test $(READY)-sdcpp $(READY)-fuzz $(READY)-bench: $(READY)-%: $(READY)
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@
+
+# With `::`, make takes a source as it finds it, and never rebuilds one download from another.
+define conversion
+%.$(1):: %.$(2) | $(READY)
+	@$(CONVERT) --force $(3) $$(FLAGS) -- "$$$$MAKE_INPUT" "$$$$MAKE_OUTPUT"
+endef
+PICKLED := pth ckpt pt bin pkl
+GGUF_TYPES := f32 f16 bf16 q8_0 q6_k q5_0 q5_1 q5_k q5_k_s q5_k_m q4_0 q4_1 q4_k q4_k_s q4_k_m \
+	iq4_nl iq4_xs q3_k q3_k_s q3_k_m q3_k_l q2_k
+$(foreach from,$(PICKLED),$(eval $(call conversion,safetensors,$(from),$(TYPE:%=--type %))))
+$(foreach from,$(PICKLED) safetensors,$(eval $(call conversion,gguf,$(from),$(TYPE:%=--type %))) \
+	$(foreach type,$(GGUF_TYPES),$(eval $(call conversion,$(type).gguf,$(from),--type $(type)))))
