@@ -39,14 +39,7 @@ if TYPE_CHECKING:
     from readers.tree import Record
 else:
     # Imported on first use, so that the command can set itself up before numpy loads.
-    _HOMES = (
-        "readers.errors",
-        "readers.tensor",
-        "readers.contents",
-        "readers.tree",
-        "convert.nesting",
-        "convert.api",
-    )
+    _HOMES = ("readers.errors", "readers.tensor", "readers.contents", "readers.tree", "convert.nesting", "convert.api")
 
     def __getattr__(name: str) -> object:
         for home in _HOMES if name in __all__ else ():

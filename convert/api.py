@@ -67,9 +67,7 @@ def convert(
 class Checkpoint:
     """An open checkpoint. `tensors` are those that a conversion would take, and none has been read yet."""
 
-    def __init__(
-        self, tensors: list[TensorStorage], metadata: dict[str, Any], close: Callable[[], object]
-    ) -> None:
+    def __init__(self, tensors: list[TensorStorage], metadata: dict[str, Any], close: Callable[[], object]) -> None:
         self.tensors = tensors
         self.metadata = metadata
         self._close = close
@@ -105,9 +103,7 @@ def open(source: PathLike, *, key: str | None = None, all: bool = False, ema: bo
         raise
     _warn(session.warnings + remarks.warnings)
     metadata = {name: plain(value) for name, value in gathered.contents.metadata.items()}
-    return Checkpoint(
-        [replace(item.tensor, name=item.name) for item in gathered.items], metadata, session.close
-    )
+    return Checkpoint([replace(item.tensor, name=item.name) for item in gathered.items], metadata, session.close)
 
 
 def load(source: PathLike) -> Any:

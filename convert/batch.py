@@ -34,9 +34,7 @@ class Outcome:
     warnings: list[str] = field(default_factory=list)
 
 
-def convert_one(
-    source: str, place: str, given: Mapping[str, Any], progress: Progress | None = None
-) -> Outcome:
+def convert_one(source: str, place: str, given: Mapping[str, Any], progress: Progress | None = None) -> Outcome:
     """Takes and gives plain values, since it may run on another machine."""
     started, options, destination = time.perf_counter(), Options.parse(given), Path(place)
     try:
@@ -50,28 +48,18 @@ def convert_one(
                 if found == wanted and all(file.stat().st_mtime_ns >= newest for file in old):
                     return Outcome(source, place, "skipped", "up to date")
                 if found is None and not options.force:
-                    raise OutputError(
-                        "it exists and has no batch stamp; pass --force to replace it", path=place
-                    )
+                    raise OutputError("it exists and has no batch stamp; pass --force to replace it", path=place)
             # Shards without their index are what an interrupted run of ours leaves.
-            replacing = options.force or bool(
-                old or (options.max_shard_size and stamp.on_first_shard(destination))
-            )
+            replacing = options.force or bool(old or (options.max_shard_size and stamp.on_first_shard(destination)))
             if not options.dry_run:
                 destination.parent.mkdir(parents=True, exist_ok=True)
-            report = job.carry_out(
-                plan, destination, replace(options, force=replacing), session, progress, started
-            )
+            report = job.carry_out(plan, destination, replace(options, force=replacing), session, progress, started)
     except ConvertError as error:
         error.path = None if error.path == source else error.path
         return Outcome(source, place, "failed", str(error))
     except OSError as error:
-        return Outcome(
-            source, place, "failed", f"{error.filename}: {error.strerror}; check the folder's permissions"
-        )
-    warnings = [
-        text for text in report.warnings if not (options.dry_run and "does not exist; create" in text)
-    ]
+        return Outcome(source, place, "failed", f"{error.filename}: {error.strerror}; check the folder's permissions")
+    warnings = [text for text in report.warnings if not (options.dry_run and "does not exist; create" in text)]
     return Outcome(source, place, "planned" if options.dry_run else "converted", "", report.nbytes, warnings)
 
 
@@ -86,9 +74,7 @@ def _jobs(sources: Sequence[str], folder: Path, suffix: str) -> tuple[list[Found
         for model in models
     }
     own = {
-        model
-        for model in models
-        if real(model.source) in (real(places[model]), real(f"{places[model]}.index.json"))
+        model for model in models if real(model.source) in (real(places[model]), real(f"{places[model]}.index.json"))
     }
     # Where the mirror is the source folder, the walk also finds the last run's outputs.
     wanted = {places[model] for model in models if model not in own}
@@ -111,10 +97,7 @@ def _jobs(sources: Sequence[str], folder: Path, suffix: str) -> tuple[list[Found
         if model in own:
             refused.append(
                 Outcome(
-                    model.source,
-                    str(place),
-                    "skipped",
-                    "it is in its output's place, and an input is never replaced",
+                    model.source, str(place), "skipped", "it is in its output's place, and an input is never replaced"
                 )
             )
         elif any(real(file) in read for file in (place, *output.existing(place, sharded=False))):
@@ -184,9 +167,7 @@ def run_batch(
                     if scheduler:
                         source, place = os.path.abspath(source), os.path.abspath(place)
                     running[
-                        executor.submit(
-                            convert_one, source, place, given, None if scheduler else watcher(model)
-                        )
+                        executor.submit(convert_one, source, place, given, None if scheduler else watcher(model))
                     ] = model
                 if not running:
                     break
@@ -196,9 +177,7 @@ def run_batch(
                     finished += sizes[model]
                     shares.pop(model, None)
                 partial = sum(sizes[model] * share for model, share in shares.copy().items())
-                progress(
-                    finished + int(partial), total, next((model.source for model in running.values()), "")
-                )
+                progress(finished + int(partial), total, next((model.source for model in running.values()), ""))
         finally:
             stop.set()
             for future in running:
@@ -209,8 +188,5 @@ def run_batch(
 def _outcome(future: "futures.Future[Outcome]", model: Found, place: str) -> Outcome:
     try:
         return replace(future.result(), source=model.source, output=place)
-    except (
-        Exception,
-        futures.CancelledError,
-    ) as error:  # such as a file that kills every worker that tries it
+    except (Exception, futures.CancelledError) as error:  # such as a file that kills every worker that tries it
         return Outcome(model.source, place, "failed", f"its worker failed: {error!r}")

@@ -76,9 +76,7 @@ def _exact(expected: TensorStorage, found: TensorStorage, cast: bool, start: int
         differs = (a != b).reshape(-1, dtype.block_nbytes).any(axis=1)
         if cast and dtype.is_real:
             differs &= ~(np.isnan(decode(dtype, ours)) & np.isnan(decode(dtype, theirs)))
-    return _Sums(
-        int(differs.sum()), start + int(differs.argmax()) * dtype.block if differs.any() else math.inf
-    )
+    return _Sums(int(differs.sum()), start + int(differs.argmax()) * dtype.block if differs.any() else math.inf)
 
 
 def _lossy(true: TensorStorage, found: TensorStorage, slack: float, start: int, count: int) -> _Sums:
@@ -106,22 +104,20 @@ def _conclude(result: Comparison, sums: _Sums) -> None:
             how = "from the source" if result.check == "copy" else "from the rounded source"
             result.problem = f"differs {how} in {sums.differing:,} places, first at element {sums.first:,}"
         return
-    result.rmse, result.rmse_bound = (
-        math.sqrt(total / (sums.signal or 1)) for total in (sums.error, sums.allowed)
-    )
+    result.rmse, result.rmse_bound = (math.sqrt(total / (sums.signal or 1)) for total in (sums.error, sums.allowed))
     result.largest_error = sums.largest
     if not sums.error <= sums.allowed:
         result.problem = f"relative RMSE {result.rmse:.3g} is above the bound of {result.rmse_bound:.3g}"
     elif sums.differing:
-        result.problem = f"errors of up to {sums.largest:.3g} are too large for the type, first near element {sums.first:,}"
+        result.problem = (
+            f"errors of up to {sums.largest:.3g} are too large for the type, first near element {sums.first:,}"
+        )
 
 
 def _prepare(item: Item, found: TensorStorage, compiled: bool) -> tuple[Comparison, TensorStorage]:
     expected, dtype = item.tensor, found.dtype
     result = Comparison(
-        item.name,
-        dtype.name,
-        "copy" if dtype is expected.dtype else "quantized" if dtype.is_quantized else "cast",
+        item.name, dtype.name, "copy" if dtype is expected.dtype else "quantized" if dtype.is_quantized else "cast"
     )
     if found.shape != expected.shape and (expected.shape, found.shape) != ((), (1,)):
         result.problem = f"its shape is {list(found.shape)}, not {list(expected.shape)}"
@@ -133,19 +129,13 @@ def _prepare(item: Item, found: TensorStorage, compiled: bool) -> tuple[Comparis
 
 
 def compare(
-    plan: Plan,
-    found: Mapping[str, TensorStorage],
-    weighted: bool,
-    threads: int | None,
-    progress: Progress | None,
+    plan: Plan, found: Mapping[str, TensorStorage], weighted: bool, threads: int | None, progress: Progress | None
 ) -> list[Comparison]:
     """The tensors that both sides have, worst first."""
     items = [item for item in plan.items if item.name in found]
     compiled = sum(item.tensor.count for item in items if not item.is_copied) >= KERNEL_VALUES
     prepared = [_prepare(item, found[item.name], compiled) for item in items]
-    pending = [
-        (result, expected, found[result.name], _Sums()) for result, expected in prepared if not result.problem
-    ]
+    pending = [(result, expected, found[result.name], _Sums()) for result, expected in prepared if not result.problem]
     lock = threading.Lock()
 
     def work(index: int, start: int, count: int) -> None:

@@ -74,9 +74,7 @@ class Chooser:
         if widened := [i.name for i in items if i.reason.endswith("without loss")]:
             remarks.notes.append(f"widened without loss, for want of their type: {listed(widened, 3)}")
         if lossy := sum(item.source_dtype.is_quantized and not item.is_copied for item in items):
-            remarks.notes.append(
-                f"{counted(lossy, 'tensor')} had been quantized before; that precision stays lost"
-            )
+            remarks.notes.append(f"{counted(lossy, 'tensor')} had been quantized before; that precision stays lost")
         return items
 
     def _choose(self, item: Item) -> None:
@@ -88,9 +86,7 @@ class Chooser:
             scaled.fold(item)
         if scheme and scheme.folded and not asked:
             asked = DType.F16, "its fp8 scale is multiplied in"
-        item.dtype, item.reason = asked or self._storable(
-            item, "kept" if stored.is_real else "not floating-point"
-        )
+        item.dtype, item.reason = asked or self._storable(item, "kept" if stored.is_real else "not floating-point")
         if item.dtype is not item.tensor.dtype:
             require_decodable(item.tensor.dtype)
 
@@ -116,17 +112,10 @@ class Chooser:
         if self.for_sdcpp:
             if found := type_rules.apply(type_rules.SDCPP, case):
                 return found
-        elif (
-            model
-            and model.kind == "llama.cpp"
-            and self.writer is gguf_file
-            and request.dtype is not DType.F32
-        ):
+        elif model and model.kind == "llama.cpp" and self.writer is gguf_file and request.dtype is not DType.F32:
             return type_rules.apply(type_rules.LLAMA, case) or request.for_weight(item.name, self._seen)
         dtype, reason = request.for_weight(item.name, self._seen)
-        outer = (
-            request.outer_blocks if self.for_sdcpp and family and case.listed(family.outer_blocks) else None
-        )
+        outer = request.outer_blocks if self.for_sdcpp and family and case.listed(family.outer_blocks) else None
         if outer and outer.nbytes(256) > dtype.nbytes(256):
             return outer, f"{request.name} raises the first and last blocks"
         return dtype, reason
@@ -137,10 +126,7 @@ class Chooser:
         if dtype.is_quantized and not self.writer.holds(dtype):
             return DType.F16, f"{name} has no {dtype}"
         if self.for_sdcpp and dtype.is_quantized and item.tensor.shape[-1] % dtype.block:
-            return (
-                DType.F16,
-                "it had been reshaped to fit its blocks, which stable-diffusion.cpp does not undo",
-            )
+            return (DType.F16, "it had been reshaped to fit its blocks, which stable-diffusion.cpp does not undo")
         if self.for_sdcpp and dtype is DType.F64 and self.writer is gguf_file:
             return DType.F32, "stable-diffusion.cpp cannot use F64 from GGUF"
         if self.for_sdcpp and dtype not in _SDCPP_FLOATS and dtype in gguf_file.WIDENED and not item.scheme:

@@ -16,10 +16,7 @@ from writers.encode import SEARCHED
 def attach(items: list[Item], model: Model | None, path: str, session: Session, remarks: Remarks) -> None:
     entries = read_imatrix(Path(path), session)
     names = sdcpp.canonical_names(model, [item.name for item in items])
-    found = {
-        item: next((entries[n] for n in (*names[item.name], item.origin) if n in entries), None)
-        for item in items
-    }
+    found = {item: next((entries[n] for n in (*names[item.name], item.origin) if n in entries), None) for item in items}
     if not any(found.values()):
         raise TensorError(
             f"the importance matrix matches no tensor: it has {listed(entries, 2)}, and the model has "

@@ -62,9 +62,7 @@ def _note_forms(items: list[Item], remarks: Remarks) -> None:
         remarks.notes.append(f"opaque or sub-byte types are taken as whole integers: {listed(names, 3)}")
 
 
-def _open(
-    source: str, options: Options, session: Session, remarks: Remarks, whole_set: bool = False
-) -> Gathered:
+def _open(source: str, options: Options, session: Session, remarks: Remarks, whole_set: bool = False) -> Gathered:
     contents = paths.read_path(source, session, whole_set)
     with blame(source):
         chosen = select(contents, options.key, options.all, options.ema)
@@ -90,61 +88,39 @@ def pipeline_folders(source: str | Path) -> list[Path]:
     if not os.path.isdir(source):
         return []
     mains = [Path(source, name) for name in ("unet", "transformer") if os.path.isdir(Path(source, name))]
-    rest = [
-        path
-        for path in paths.listing(Path(source))
-        if path.name == "vae" or path.name.startswith("text_encoder")
-    ]
+    rest = [path for path in paths.listing(Path(source)) if path.name == "vae" or path.name.startswith("text_encoder")]
     rest = [path for path in rest if path.is_dir()]
-    configured = (
-        any((folder / "config.json").exists() for folder in mains)
-        or Path(source, "model_index.json").exists()
-    )
+    configured = any((folder / "config.json").exists() for folder in mains) or Path(source, "model_index.json").exists()
     usual = any(any(folder.glob("diffusion_pytorch_model*")) for folder in mains)
     return mains[:1] + rest if mains and (configured or usual) else []
 
 
-def _open_pipeline(
-    source: str, folders: list[Path], options: Options, session: Session, remarks: Remarks
-) -> Gathered:
+def _open_pipeline(source: str, folders: list[Path], options: Options, session: Session, remarks: Remarks) -> Gathered:
     if options.key or options.all or options.ema:
-        raise UsageError(
-            "--key, --all and --ema are for one checkpoint; use --only, or name a subfolder", path=source
-        )
+        raise UsageError("--key, --all and --ema are for one checkpoint; use --only, or name a subfolder", path=source)
     opened = {}
     for folder in folders:
         if folder is folders[0] or paths.models_in(folder):
             opened[folder.name] = _open(str(folder), Options(), session, remarks)
         else:
             remarks.warnings.append(f"{folder} holds no weights, so the output lacks that component")
-    others = [
-        p.name for p in paths.listing(Path(source)) if p.is_dir() and p not in folders and paths.models_in(p)
-    ]
+    others = [p.name for p in paths.listing(Path(source)) if p.is_dir() and p not in folders and paths.models_in(p)]
     if others:
-        remarks.notes.append(
-            f"not joined, and converted one by one if needed: {listed(name + '/' for name in others)}"
-        )
+        remarks.notes.append(f"not joined, and converted one by one if needed: {listed(name + '/' for name in others)}")
     for name, part in opened.items():
         for item in part.items:
             item.origin = f"{name}/{item.origin}"
     items = compose.pipeline({name: part.items for name, part in opened.items()}, remarks)
-    return Gathered(
-        Contents("diffusers pipeline", {item.name: item.tensor for item in items}, flat=True), None, items
-    )
+    return Gathered(Contents("diffusers pipeline", {item.name: item.tensor for item in items}, flat=True), None, items)
 
 
-def gather(
-    source: str, options: Options, session: Session, remarks: Remarks, whole_set: bool = False
-) -> Gathered:
+def gather(source: str, options: Options, session: Session, remarks: Remarks, whole_set: bool = False) -> Gathered:
     if folders := pipeline_folders(source):
         main = _open_pipeline(source, folders, options, session, remarks)
     else:
         main = _open(source, options, session, remarks, whole_set)
     if options.joined:
-        parts = {
-            part: _open(path, Options(), session, remarks, True).items
-            for part, path in options.joined.items()
-        }
+        parts = {part: _open(path, Options(), session, remarks, True).items for part, path in options.joined.items()}
         main.items = compose.join(main.items, parts, remarks)
     if options.only:
         main.items = compose.only(main.items, options.only, remarks)
@@ -161,9 +137,7 @@ def open_contents(source: str, session: Session) -> Contents:
 def refuse_unreadable(items: list[Item]) -> None:
     for item in items:
         if item.unreadable:
-            raise InputError(
-                f"{item.unreadable}. --exclude leaves a tensor out", path=item.path, tensor=item.origin
-            )
+            raise InputError(f"{item.unreadable}. --exclude leaves a tensor out", path=item.path, tensor=item.origin)
 
 
 def saved_object(contents: Contents) -> Any:

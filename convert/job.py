@@ -31,12 +31,7 @@ def _statuses(session: Session) -> list[os.stat_result]:
 
 
 def carry_out(
-    plan: Plan,
-    destination: Path,
-    options: Options,
-    session: Session,
-    progress: Progress | None,
-    started: float,
+    plan: Plan, destination: Path, options: Options, session: Session, progress: Progress | None, started: float
 ) -> Report:
     files = plan.files(destination, options.max_shard_size)
 

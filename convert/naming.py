@@ -35,9 +35,7 @@ def filtered(items: list[Item], options: Options, remarks: Remarks) -> list[Item
         return "matched by --exclude" if id(item) in excluded else None
 
     if not (kept := remarks.drop(items, why)):
-        raise TensorError(
-            f"--include and --exclude leave no tensors of {listed(item.name for item in items)}"
-        )
+        raise TensorError(f"--include and --exclude leave no tensors of {listed(item.name for item in items)}")
     return kept
 
 
@@ -61,7 +59,9 @@ def check_names(items: list[Item], remarks: Remarks) -> None:
     for item in items:
         if (other := seen.setdefault(item.name, item)) is not item:
             if other.origin != item.origin:
-                cause = f"both {other.origin} and {item.origin} would get this name; change the renaming, or use --exclude"
+                cause = (
+                    f"both {other.origin} and {item.origin} would get this name; change the renaming, or use --exclude"
+                )
             else:
                 cause = "two paths in the file give this name; use --key to take one of them, or --exclude"
             raise TensorError(cause, tensor=item.name)

@@ -37,9 +37,7 @@ def unflatten(tensors: Mapping[str, Any] | Sequence[Any], descriptor: Mapping[st
     if not isinstance(tensors, Mapping):
         if len(tensors) != len(names):
             word = "few" if len(tensors) < len(names) else "many"
-            raise TensorError(
-                f"too {word} tensors: the descriptor has {len(names)}, and {len(tensors)} were given"
-            )
+            raise TensorError(f"too {word} tensors: the descriptor has {len(names)}, and {len(tensors)} were given")
         tensors = dict(zip(names, tensors, strict=True))
     if missing := [name for name in names if name not in tensors]:
         raise TensorError(f"too few tensors: the descriptor also needs {listed(missing)}")

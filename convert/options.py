@@ -47,9 +47,7 @@ class Options:
         """From the keywords of the API or the command line. Other keys are ignored."""
         names = {option.name for option in fields(cls)}
         found = {
-            name: _PARSERS.get(name, lambda v: v)(v)
-            for name, v in given.items()
-            if name in names and v is not None
+            name: _PARSERS.get(name, lambda v: v)(v) for name, v in given.items() if name in names and v is not None
         }
         options = cls(**found, joined={part: os.fspath(given[part]) for part in JOINABLE if given.get(part)})
         if options.all and options.ema:
@@ -64,9 +62,7 @@ class Options:
         for request in filter(None, (self.type, *(request for _, request in self.tensor_type_rules))):
             if not writer.holds(request.dtype):
                 other = ".gguf" if writer is safetensors_file else ".safetensors"
-                raise UsageError(
-                    f"{writer.NAME} has no type {request.name}; write a {other} file, or choose another"
-                )
+                raise UsageError(f"{writer.NAME} has no type {request.name}; write a {other} file, or choose another")
         if self.max_shard_size and writer is gguf_file:
             raise UsageError("--max-shard-size is for safetensors output only")
         return writer
@@ -93,26 +89,20 @@ def _regex(pattern: str, flag: str, replacement: str = "") -> re.Pattern[str]:
         compiled = re.compile(pattern)
         compiled.sub(replacement, "")
     except (re.error, IndexError, OverflowError) as error:
-        raise UsageError(
-            f"{flag}: '{pattern}' is not a valid regular expression or replacement ({error})"
-        ) from None
+        raise UsageError(f"{flag}: '{pattern}' is not a valid regular expression or replacement ({error})") from None
     return compiled
 
 
 def _renames(given: Any) -> Any:
     # The last `=` divides, since a regular expression may hold `(?=`.
-    return tuple(
-        (_regex(old, "--rename", new), new) for old, new in _pairs(given, "--rename", "REGEX=TEXT", last=True)
-    )
+    return tuple((_regex(old, "--rename", new), new) for old, new in _pairs(given, "--rename", "REGEX=TEXT", last=True))
 
 
 def _rules(given: Any) -> Any:
     flag = "--tensor-type-rules"
     if not isinstance(given, Mapping):
         given = [item for text in _strings(given) for item in text.split(",") if item]
-    return tuple(
-        (_regex(pattern, flag), parse_type(name)) for pattern, name in _pairs(given, flag, "REGEX=TYPE,...")
-    )
+    return tuple((_regex(pattern, flag), parse_type(name)) for pattern, name in _pairs(given, flag, "REGEX=TYPE,..."))
 
 
 def _metadata(given: Any) -> dict[str, str]:

@@ -41,10 +41,7 @@ class Plan:
 
     def tensors(self) -> list[TensorStorage]:
         """The output's tensors, which are computed as they are read."""
-        compiled = (
-            sum(item.tensor.count for item in self.items if item.dtype is not item.tensor.dtype)
-            >= KERNEL_VALUES
-        )
+        compiled = sum(item.tensor.count for item in self.items if item.dtype is not item.tensor.dtype) >= KERNEL_VALUES
         return [replace(encoded(i.tensor, i.dtype, compiled, i.importance), name=i.name) for i in self.items]
 
     def files(self, destination: Path, shard_bytes: int | None) -> dict[Path, Layout]:
@@ -81,9 +78,7 @@ def make_plan(
         inputs.refuse_unreadable(items)
         items = Chooser(options, writer, model, target == "sd.cpp", given).choose_all(items, remarks)
         if not items:
-            raise TensorError(
-                "none of its tensors is one that stable-diffusion.cpp loads; pass --target none"
-            )
+            raise TensorError("none of its tensors is one that stable-diffusion.cpp loads; pass --target none")
         naming.check_names(items, remarks)
         session.check_growth(sum(item.source_dtype.nbytes(item.tensor.count) for item in items))
         if options.imatrix:
@@ -109,9 +104,7 @@ def _metadata(plan: Plan, gathered: inputs.Gathered, options: Options) -> dict[s
     if options.all and gathered.selection:
         result[structure.KEY] = _structure(plan, gathered)
     elif structure.KEY in source:
-        plan.remarks.notes.append(
-            "the input's saved nesting and plain values are left behind; --all keeps them"
-        )
+        plan.remarks.notes.append("the input's saved nesting and plain values are left behind; --all keeps them")
     return result | dict(options.metadata)
 
 
@@ -135,19 +128,13 @@ def _structure(plan: Plan, gathered: inputs.Gathered) -> str:
 
 def _check_for_gguf(plan: Plan) -> None:
     is_llama = plan.model is not None and plan.model.kind == "llama.cpp"
-    loader, most = (
-        ("stable-diffusion.cpp", sdcpp.NAME_BYTES) if plan.target == "sd.cpp" else ("ggml", GGML_NAME_BYTES)
-    )
+    loader, most = ("stable-diffusion.cpp", sdcpp.NAME_BYTES) if plan.target == "sd.cpp" else ("ggml", GGML_NAME_BYTES)
     if long := [item.name for item in plan.items if len(item.name.encode("utf-8", "replace")) > most]:
         if plan.target == "sd.cpp" or is_llama:
             cause = f"its name is longer than the {most} bytes that {loader} reads; use --rename, or write safetensors"
             raise TensorError(cause, tensor=long[0])
-        plan.remarks.warnings.append(
-            f"stock ggml reads names of up to {most} bytes, and not: {listed(long, 2)}"
-        )
+        plan.remarks.warnings.append(f"stock ggml reads names of up to {most} bytes, and not: {listed(long, 2)}")
     if plan.target == "sd.cpp" and "general.architecture" in plan.metadata:
         packed = [i.name for i in plan.items if i.dtype is DType.BF16 and len(i.tensor.shape) > 1]
         if bare := [name for name in packed if not name.endswith("weight")]:
-            plan.remarks.notes.append(
-                f"ComfyUI-GGUF cannot use BF16 for {listed(bare, 2)}; --type bf16 widens those"
-            )
+            plan.remarks.notes.append(f"ComfyUI-GGUF cannot use BF16 for {listed(bare, 2)}; --type bf16 widens those")

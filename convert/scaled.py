@@ -110,9 +110,7 @@ def fold(item: Item) -> None:
         codes = values(stored, start, count).astype(np.float32, copy=False)
         result: Array = codes * factors
         if not np.isfinite(result).all() and (np.isfinite(codes) & ~np.isfinite(result)).any():
-            raise TensorError(
-                "its scale is not finite, or far too large; the file is damaged, so get it again"
-            )
+            raise TensorError("its scale is not finite, or far too large; the file is damaged, so get it again")
         return result
 
     scheme.folded = True

@@ -10,17 +10,7 @@ from readers.contents import Contents
 from readers.errors import TensorError
 from readers.tensor import TensorStorage
 from readers.text import listed
-from readers.tree import (
-    TENSOR_TYPES,
-    Children,
-    Record,
-    Tree,
-    is_mapping,
-    is_module,
-    join,
-    module_members,
-    undecoded,
-)
+from readers.tree import TENSOR_TYPES, Children, Record, Tree, is_mapping, is_module, join, module_members, undecoded
 
 WRAPPERS = (
     *("state_dict", "model_state_dict", "model_state", "model", "module", "net", "network"),
@@ -54,9 +44,7 @@ class Selection:
 
     def enter(self, name: str, child: Any, others: Children | None = None) -> None:
         if others is None:
-            others = [
-                pair for pair in self.tree.children(self.node) if pair[0] != name or pair[1] is not child
-            ]
+            others = [pair for pair in self.tree.children(self.node) if pair[0] != name or pair[1] is not child]
             others = [pair for pair in others if not is_module(self.node) or self.tree.holds_tensors(pair[1])]
         for other, value in others:
             self.leave(join(self.key, other), value)
@@ -73,9 +61,7 @@ def is_weights(tree: Tree, node: Any) -> bool:
     """A module or a state dict."""
     if is_module(node):
         return True
-    return is_mapping(node) and any(
-        "." in name and isinstance(v, TENSOR_TYPES) for name, v in tree.children(node)
-    )
+    return is_mapping(node) and any("." in name and isinstance(v, TENSOR_TYPES) for name, v in tree.children(node))
 
 
 def _weight(tree: Tree, node: Any, above: tuple[Any, ...]) -> float | None:
@@ -98,12 +84,8 @@ def _find(chosen: Selection, key: str) -> None:
             chosen.tree.adopt(part)
             return
         else:
-            names = {
-                join(chosen.key, n.partition(".")[0]): 0 for n, v in inside if chosen.tree.holds_tensors(v)
-            }
-            raise TensorError(
-                f"there is no key '{key}'; the keys with tensors are: {listed(names, 20) or 'none'}"
-            )
+            names = {join(chosen.key, n.partition(".")[0]): 0 for n, v in inside if chosen.tree.holds_tensors(v)}
+            raise TensorError(f"there is no key '{key}'; the keys with tensors are: {listed(names, 20) or 'none'}")
 
 
 def _has_ema(name: str) -> bool:
@@ -135,9 +117,7 @@ def _unwrap(chosen: Selection, ema: bool) -> bool:
             break
         if ema and _has_ema(names[0]):
             if len(averaged := [join(chosen.key, name) for name in names if _has_ema(name)]) > 1:
-                raise TensorError(
-                    f"there are several sets of EMA weights ({listed(averaged)}); choose one with --key"
-                )
+                raise TensorError(f"there are several sets of EMA weights ({listed(averaged)}); choose one with --key")
             ema = False
         chosen.enter(names[0], inside[names[0]])
     return ema
@@ -145,9 +125,7 @@ def _unwrap(chosen: Selection, ema: bool) -> bool:
 
 def _refuse_nameless(chosen: Selection) -> None:
     if not is_weights(chosen.tree, chosen.node) and all(
-        re.fullmatch(r"(\w+\.)?\d+", name)
-        for name, tensor in chosen.tensors
-        if getattr(tensor, "count", 0) > 1
+        re.fullmatch(r"(\w+\.)?\d+", name) for name, tensor in chosen.tensors if getattr(tensor, "count", 0) > 1
     ):
         raise TensorError(
             f"the EMA weights under '{chosen.key}' are a list without names, which no model can load; "
@@ -175,16 +153,9 @@ def _swap_in_ema(chosen: Selection) -> None:
 
 def _stands_for_weight(name: str, value: Any, beside_tensors: bool) -> bool:
     """An object of an unknown class, under a name that a state dict gives to weights."""
-    if (
-        type(value) is not Record
-        or value.args is None
-        or is_module(value)
-        or value.name.startswith(_HARMLESS)
-    ):
+    if type(value) is not Record or value.args is None or is_module(value) or value.name.startswith(_HARMLESS):
         return False
-    return (
-        beside_tensors and ("." in name or name in ("weight", "bias")) and not name.endswith("_extra_state")
-    )
+    return beside_tensors and ("." in name or name in ("weight", "bias")) and not name.endswith("_extra_state")
 
 
 def _collect(chosen: Selection, everything: bool) -> None:
@@ -192,13 +163,13 @@ def _collect(chosen: Selection, everything: bool) -> None:
     keep_optimizer = everything or _weight(tree, chosen.node, chosen.above) is None
 
     def expand(path: str, node: Any) -> Children:
-        inside, where = tree.children(node), join(chosen.key, path)
+        inside = tree.children(node)
         if is_module(node) and not everything:
             inside, others = module_members(node)
             for name, value in others:
                 # Every layer has plain attributes. The model's own may be its configuration.
                 if tree.holds_tensors(value) or (not path and name[:1] != "_" and name != "training"):
-                    chosen.leave(join(where, name), value, "it is not in state_dict(); --all keeps it")
+                    chosen.leave(join(chosen.key, join(path, name)), value, "it is not in state_dict(); --all keeps it")
             return inside
         kept, direct = [], any(isinstance(value, TENSOR_TYPES) for _, value in inside)
         for name, value in inside:
@@ -207,15 +178,13 @@ def _collect(chosen: Selection, everything: bool) -> None:
             if tree.holds_tensors(value) and (keep_optimizer or not is_optimizer(value)):
                 kept.append((name, value))
             elif not everything:
-                chosen.leave(join(where, name), value)
+                chosen.leave(join(chosen.key, join(path, name)), value)
         return kept
 
     chosen.tensors = list(tree.walk(chosen.node, expand, chosen.above))
 
 
-def select(
-    contents: Contents, key: str | None = None, everything: bool = False, ema: bool = False
-) -> Selection:
+def select(contents: Contents, key: str | None = None, everything: bool = False, ema: bool = False) -> Selection:
     chosen = Selection(Tree(contents.root), contents.root)
     if key:
         _find(chosen, key)

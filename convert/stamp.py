@@ -32,9 +32,7 @@ def _described(options: Options) -> dict[str, Any]:
         "rename": [(pattern.pattern, text) for pattern, text in options.rename],
         "add_prefix": options.add_prefix,
         "type": options.type and options.type.name,
-        "tensor_type_rules": [
-            (pattern.pattern, request.name) for pattern, request in options.tensor_type_rules
-        ],
+        "tensor_type_rules": [(pattern.pattern, request.name) for pattern, request in options.tensor_type_rules],
         "target": options.target != "auto" and options.target,
         "joined": list(options.joined),
         "only": options.only,

@@ -94,11 +94,9 @@ def _each(left: Left) -> list[LeftBehind]:
     def expand(path: str, node: object) -> list[tuple[str, object]]:
         inside = tree.children(node)
         plain = (
-            [name for name, value in inside if not tree.holds_tensors(value)]
-            if isinstance(node, dict | list)
-            else []
+            [name for name, value in inside if not tree.holds_tensors(value)] if isinstance(node, dict | list) else []
         )
-        found.extend(LeftBehind(join(join(left.name, path), name), 0, 0, left.reason) for name in plain)
+        found.extend(LeftBehind(join(left.name, join(path, name)), 0, 0, left.reason) for name in plain)
         return inside
 
     for name, tensor in tree.walk(left.node, expand, left.above):
@@ -115,8 +113,7 @@ def verify_pair(
         written = paths.read_path(place, session)
         if not written.flat:
             raise InputError(
-                "it is no safetensors or GGUF file; give the original first and the output second",
-                path=output,
+                "it is no safetensors or GGUF file; give the original first and the output second", path=output
             )
         writer = gguf_file if written.format.startswith("GGUF") else safetensors_file
         found: dict[str, TensorStorage] = written.root

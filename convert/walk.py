@@ -42,9 +42,7 @@ def _stem(name: str) -> str:
 
 def _file(path: Path, inside: Path) -> Found:
     names = (
-        paths.indexed_names(path) | {path.name}
-        if paths.INDEX.search(path.name)
-        else shards.sibling_names(path.name)
+        paths.indexed_names(path) | {path.name} if paths.INDEX.search(path.name) else shards.sibling_names(path.name)
     )
     return Found(str(path), inside / _stem(path.name), tuple(path.parent / name for name in sorted(names)))
 

@@ -58,9 +58,7 @@ class Zip(Mapping[str, Blob]):
                 f"before its directory; {DOWNLOAD_AGAIN}"
             ) from None
         # Some Windows tools write backslashes.
-        self.infos = {
-            i.filename.replace("\\", "/"): i for i in self._file.infolist() if i.filename[-1:] != "/"
-        }
+        self.infos = {i.filename.replace("\\", "/"): i for i in self._file.infolist() if i.filename[-1:] != "/"}
         limits.check_growth(sum(info.file_size for info in self.infos.values()), blob.size, "compression")
         self._members: dict[str, Blob] = {}
 
@@ -104,23 +102,15 @@ def _tar_members(blob: Blob) -> dict[str, Blob]:
                     raise ValueError("a negative size")
                 blob.require(info.offset_data, 0 if info.issparse() else info.size, f"member {info.name}")
                 if info.isfile() and not info.issparse():
-                    members[info.name.removeprefix("./")] = blob.window(
-                        info.offset_data, info.size, info.name
-                    )
+                    members[info.name.removeprefix("./")] = blob.window(info.offset_data, info.size, info.name)
             end = archive.offset
     except (tarfile.TarError, ValueError, OSError, OverflowError, RecursionError, IndexError) as error:
         if blob.size % 512 or "end of" in str(error) or "empty" in str(error):
-            raise InputError(
-                f"the tar archive is truncated at {blob.size:,} bytes; {DOWNLOAD_AGAIN}"
-            ) from None
+            raise InputError(f"the tar archive is truncated at {blob.size:,} bytes; {DOWNLOAD_AGAIN}") from None
         raise damaged(f"its tar headers cannot be read ({error})") from None
     # tarfile takes a cut or spoiled header for the end of the archive.
     if any(rest := blob.read(end, 512)):
-        raise (
-            truncated("a tar header", end + 512, blob.size)
-            if len(rest) < 512
-            else damaged("a bad tar header")
-        )
+        raise (truncated("a tar header", end + 512, blob.size) if len(rest) < 512 else damaged("a bad tar header"))
     return members
 
 

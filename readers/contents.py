@@ -50,7 +50,5 @@ def by_name(tensors: Iterable[TensorStorage]) -> dict[str, TensorStorage]:
     found: dict[str, TensorStorage] = {}
     for tensor in tensors:
         if found.setdefault(tensor.name, tensor) is not tensor:
-            raise InputError(
-                "the name occurs twice; the file is damaged, so get it again", tensor=tensor.name
-            )
+            raise InputError("the name occurs twice; the file is damaged, so get it again", tensor=tensor.name)
     return found

@@ -96,9 +96,7 @@ def read_member(archive: Blob, members: Mapping[str, Blob], name: str) -> Conten
 
 def _only_checkpoint(archive: Blob, members: Mapping[str, Blob]) -> tuple[str, Contents] | None:
     names = _checkpoint_names(members)
-    if indexes := [
-        name for name in members if name.endswith(".index.json") and shards.is_index(members[name])
-    ]:
+    if indexes := [name for name in members if name.endswith(".index.json") and shards.is_index(members[name])]:
         names = indexes + [name for name in names if not shards.SHARD.search(name)]
     found = []
     for name in names:

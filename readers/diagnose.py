@@ -40,9 +40,7 @@ def known_fault(file: Blob) -> InputError | None:
     if not head:
         return InputError(f"the file is empty (0 bytes); {DOWNLOAD_AGAIN}")
     if not any(head):
-        return InputError(
-            f"the file starts with nothing but zeros, as an unfinished download does; {DOWNLOAD_AGAIN}"
-        )
+        return InputError(f"the file starts with nothing but zeros, as an unfinished download does; {DOWNLOAD_AGAIN}")
     if (members := archives.members_of(file)) is not None:
         if "model.weights.h5" in members:
             return InputError(_KERAS)

@@ -34,9 +34,7 @@ def _tensor(shape: Shape, chunks: dict[Shape, Any]) -> Any:
             return chunk if isinstance(chunk, Unreadable) else Unreadable("one of its chunks is no tensor")
         if not len(corner) == len(chunk.shape) == len(shape):
             raise damaged("a chunk has the wrong number of axes")
-        if chunk.count and any(
-            at + size > end for at, size, end in zip(corner, chunk.shape, shape, strict=True)
-        ):
+        if chunk.count and any(at + size > end for at, size, end in zip(corner, chunk.shape, shape, strict=True)):
             raise damaged("a chunk lies outside the tensor")
         if chunk.count:
             pieces.append((corner, chunk.shape, chunk.source))
@@ -87,9 +85,7 @@ def _chunk(folder: Path, session: Session, place: Any) -> Blob:
     match place:
         case Record(state={"relative_path": name, "offset": int(offset), "length": int(length), **rest}):
             if rest.get("transform_descriptors"):
-                raise InputError(
-                    "its chunks are compressed, which is not read; use torch's dcp_to_torch_save"
-                )
+                raise InputError("its chunks are compressed, which is not read; use torch's dcp_to_torch_save")
             if not (path := folder / inside_folder(name)).exists():
                 raise missing([name])
             with blame(str(path)):
@@ -106,9 +102,7 @@ def read(folder: Path, session: Session) -> Contents:
         builder = Rebuilder(file)
         with blame(file.name):
             match builder.load()[0]:
-                case Record(
-                    state={"state_dict_metadata": dict(entries), "storage_data": dict(places), **rest}
-                ):
+                case Record(state={"state_dict_metadata": dict(entries), "storage_data": dict(places), **rest}):
                     described |= entries
                     paths |= saved if isinstance(saved := rest.get("planner_data"), dict) else {}
                 case _:

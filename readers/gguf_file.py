@@ -89,9 +89,7 @@ def read(file: Blob) -> Contents:
     for _ in range(tensor_count):
         name, rank = cursor.string(), cursor.number(4)
         limits.check(rank, limits.RANK, "axes")
-        table.append(
-            (name, [cursor.number(8) for _ in range(rank)][::-1], cursor.number(4), cursor.number(8))
-        )
+        table.append((name, [cursor.number(8) for _ in range(rank)][::-1], cursor.number(4), cursor.number(8)))
     alignment = plain(metadata.get("general.alignment", 32))
     if type(alignment) is not int or alignment < 1:
         raise damaged("its alignment is not a positive number")
@@ -115,6 +113,4 @@ def read(file: Blob) -> Contents:
     if end:
         file.require(start, end, "its data")
     found = by_name(tensors)
-    return Contents(
-        "GGUF", {row[0]: found[row[0]] for row in table}, str(version), flat=True, metadata=metadata
-    )
+    return Contents("GGUF", {row[0]: found[row[0]] for row in table}, str(version), flat=True, metadata=metadata)

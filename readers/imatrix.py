@@ -45,18 +45,14 @@ def _read_dat(file: Blob) -> dict[str, Importance]:
 
     count, offset, entries = number(0), 4, {}
     if not 0 < count <= limits.TENSORS or not 0 < number(4) <= 4096:
-        raise InputError(
-            "not an importance matrix; give the .dat or GGUF file that sd-cli or llama-imatrix wrote"
-        )
+        raise InputError("not an importance matrix; give the .dat or GGUF file that sd-cli or llama-imatrix wrote")
     for _ in range(count):
         length = number(offset)
         limits.check(length, 4096, "bytes in a name")
         name = file.exactly(offset + 4, length, "an entry").decode("utf-8", "surrogateescape")
         columns, offset = number(offset + length + 8), offset + length + 12
         file.require(offset, 4 * columns, "an entry")
-        entries[name] = Importance(
-            TensorStorage(name, DType.F32, (columns,), Contiguous(file, DType.F32, offset))
-        )
+        entries[name] = Importance(TensorStorage(name, DType.F32, (columns,), Contiguous(file, DType.F32, offset)))
         offset += 4 * columns
     return entries
 
@@ -69,7 +65,5 @@ def read_imatrix(path: Path, session: Session) -> dict[str, Importance]:
         tensors = gguf_file.read(file).root
         names = [name.removesuffix(".in_sum2") for name in tensors if name.endswith(".in_sum2")]
         if not names:
-            raise InputError(
-                "a GGUF file with no importance matrix in it; give the file that llama-imatrix wrote"
-            )
+            raise InputError("a GGUF file with no importance matrix in it; give the file that llama-imatrix wrote")
         return {name: Importance(tensors[f"{name}.in_sum2"], tensors.get(f"{name}.counts")) for name in names}

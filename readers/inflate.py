@@ -18,7 +18,7 @@ _NG_ERROR: type[Exception] = vars(zlib_ng)["error"]  # mistyped in its stubs
 Pieces: TypeAlias = Iterator[bytes]
 
 _STREAMS: dict[bytes, Callable[[IO[bytes]], IO[bytes]]] = {
-    b"\x1f\x8b\x08": lambda file: gzip_ng.GzipNGFile(fileobj=file),
+    b"\x1f\x8b\x08": vars(gzip_ng)["open"],  # untyped
     b"BZh": bz2.BZ2File,
     b"\xfd7z": lzma.LZMAFile,
 }
@@ -58,13 +58,7 @@ def _sound(pieces: Pieces) -> Pieces:
         yield from pieces
     except EOFError:
         raise InputError(f"the compressed data is truncated; {DOWNLOAD_AGAIN}") from None
-    except (
-        OSError,
-        ValueError,
-        zlib.error,
-        _NG_ERROR,
-        lzma.LZMAError,
-    ) as error:
+    except (OSError, ValueError, zlib.error, _NG_ERROR, lzma.LZMAError) as error:
         raise damaged(f"its compressed data cannot be unpacked ({error})") from None
 
 

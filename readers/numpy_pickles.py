@@ -53,9 +53,7 @@ def _array(builder: "Rebuilder", described: Any, data: Any, shape: Shape, stride
     nbytes = dtype.nbytes(math.prod(shape))
     blob = binary(builder, data, nbytes)
     if blob is None:
-        raise InputError(
-            "it is a numpy array whose data is not in the file; pickle it without buffer_callback"
-        )
+        raise InputError("it is a numpy array whose data is not in the file; pickle it without buffer_callback")
     if blob.size != nbytes:
         raise damaged(f"an array of {nbytes:,} bytes has {blob.size:,}")
     source = strided_source(blob, dtype, 0, shape, strides)

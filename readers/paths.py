@@ -118,15 +118,11 @@ def read_file(path: Path, session: Session, whole_set: bool = False) -> Contents
             shards.warn_if_partial(session, str(path), f"{near.parent.name}/{near.name}", _neighbours(near))
             return contents
         if len(shards.sibling_names(path.name)) != parts:
-            raise InputError(
-                f"one of {parts} parts of a split GGUF; name them NAME-00001-of-{parts:05}.gguf and so on"
-            )
+            raise InputError(f"one of {parts} parts of a split GGUF; name them NAME-00001-of-{parts:05}.gguf and so on")
         contents = _read_set(path, session)
     expected = plain(contents.metadata.get("split.tensors.count"))
     if type(expected) is int and expected != len(contents.root):
-        raise InputError(
-            f"its parts hold {len(contents.root)} tensors, not {expected}; download them all again"
-        )
+        raise InputError(f"its parts hold {len(contents.root)} tensors, not {expected}; download them all again")
     return contents
 
 

@@ -191,9 +191,7 @@ class _Machine:
         return items
 
     def name(self, module: Any, name: Any) -> Global:
-        module, name = (
-            utf8_text(self.blob.read(s.offset, 4096)) if type(s) is Span else s for s in (module, name)
-        )
+        module, name = (utf8_text(self.blob.read(s.offset, 4096)) if type(s) is Span else s for s in (module, name))
         if type(module) is not str or type(name) is not str:
             raise ValueError
         found = Global(module, name)

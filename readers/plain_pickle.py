@@ -26,9 +26,5 @@ def read(file: Blob) -> Contents:
     builder = Rebuilder(file)
     pickle = read_pickle(file, 0, builder.budget)
     if file.size - pickle.end > 2:
-        file.session.warn(
-            f"{file.name}: the {file.size - pickle.end:,} bytes after its first pickle are not read"
-        )
-    return builder.contents(
-        "pickle", builder.build(pickle), str(pickle.protocol) if pickle.protocol else None
-    )
+        file.session.warn(f"{file.name}: the {file.size - pickle.end:,} bytes after its first pickle are not read")
+    return builder.contents("pickle", builder.build(pickle), str(pickle.protocol) if pickle.protocol else None)

@@ -50,9 +50,7 @@ def _owned_by(name: str) -> Iterator[None]:
     except ConvertError:
         raise
     except Exception as error:
-        raise InputError(
-            f"the reader plugin '{name}' failed ({error!r}); check the file and the plugin"
-        ) from error
+        raise InputError(f"the reader plugin '{name}' failed ({error!r}); check the file and the plugin") from error
 
 
 @dataclass(frozen=True)

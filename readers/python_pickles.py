@@ -140,9 +140,7 @@ def _reconstructor(builder: "Rebuilder", call: Call) -> Any:
 
 
 def _new_object(builder: "Rebuilder", call: Call) -> Any:
-    return (
-        builder.call(replace(call, callee=call.args[0], args=call.args[1:])) if call.args else NotImplemented
-    )
+    return builder.call(replace(call, callee=call.args[0], args=call.args[1:])) if call.args else NotImplemented
 
 
 def _user_dict(builder: "Rebuilder", call: Call) -> Any:

@@ -155,7 +155,7 @@ class Rebuilder:
 
     def make_set(self, items: list[Any], frozen: bool) -> Any:
         self.budget.spend(memory=80 * len(items))
-        if all(type(item) in _PLAIN | {tuple} and self.key(item) is item for item in items):
+        if all(type(item) in _PLAIN | {tuple, complex} and self.key(item) is item for item in items):
             return frozenset(items) if frozen else set(items)
         return Record("builtins.frozenset" if frozen else "builtins.set", (), items=items)
 

@@ -41,9 +41,7 @@ def read(file: Blob) -> Contents:
     length = int.from_bytes(file.read(0, 8), "little")
     limits.check(length, limits.HEADER_BYTES, "bytes in a header")
     header = parse_json(file.exactly(8, length, "its header"), "its header")
-    if not isinstance(header, dict) or not isinstance(
-        metadata := header.pop("__metadata__", None) or {}, dict
-    ):
+    if not isinstance(header, dict) or not isinstance(metadata := header.pop("__metadata__", None) or {}, dict):
         raise damaged("its header or metadata is no JSON object")
     limits.check(len(header), limits.TENSORS, "tensors")
     entries = {}

@@ -81,9 +81,7 @@ def weight_map(index: Blob) -> dict[str, str]:
     return {name: names[shard] for name, shard in given.items()}
 
 
-def read_index(
-    index: Blob, sibling: Callable[[str], Blob | None], read: Callable[[Blob], Contents]
-) -> Contents:
+def read_index(index: Blob, sibling: Callable[[str], Blob | None], read: Callable[[Blob], Contents]) -> Contents:
     with blame(index.name):
         places = weight_map(index)
         files = {shard: sibling(shard) for shard in sorted(set(places.values()))}
@@ -92,18 +90,14 @@ def read_index(
         whole = merge(((shard, read(file)) for shard, file in files.items() if file), places)
         for name, shard in places.items():
             if name not in whole.root:
-                raise InputError(
-                    f"the index puts it in {shard}, which lacks it; download both again", tensor=name
-                )
+                raise InputError(f"the index puts it in {shard}, which lacks it; download both again", tensor=name)
         return whole
 
 
 def warn_if_partial(session: Session, shown: str, name: str, neighbours: Iterable[str]) -> None:
     """Warn of a file that is one shard, or one rank's slice, of a larger model."""
     if len(shards := sibling_names(name)) > 1:
-        session.warn(
-            f"{shown} is one shard of {len(shards)}; give the folder or its index for the whole model"
-        )
+        session.warn(f"{shown} is one shard of {len(shards)}; give the folder or its index for the whole model")
     elif _RANK.search(name):
         ranks = {other for other in neighbours if _RANK.sub("#", other) == _RANK.sub("#", name)}
         if len(ranks) > 1 or any(int(rank) for rank in _RANK.findall(name)):

@@ -99,9 +99,7 @@ class Mosaic:
 
     def overlaps(self) -> bool:
         return any(
-            (np.maximum(self._lows[:i], self._lows[i]) < np.minimum(self._highs[:i], self._highs[i]))
-            .all(axis=1)
-            .any()
+            (np.maximum(self._lows[:i], self._lows[i]) < np.minimum(self._highs[:i], self._highs[i])).all(axis=1).any()
             for i in range(1, len(self._views))
         )
 

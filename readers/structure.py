@@ -68,9 +68,7 @@ def describe(root: Any, names: Mapping[int, str], omitted: list[str] | None = No
             case Record(name, args, state, items, entries):
                 parts = {"args": value(args), "state": value(state), "items": list(map(value, items))}
                 return {"record": {"name": name, **parts, "entries": pairs(entries)}}
-        raise TensorError(
-            f"cannot flatten a {type(node).__name__}; use dicts, lists, tuples, arrays and plain values"
-        )
+        raise TensorError(f"cannot flatten a {type(node).__name__}; use dicts, lists, tuples, arrays and plain values")
 
     top, described = value(root), []
     for node in nodes:  # grows while it is walked, and keeps each node alive so that ids stay unique

@@ -34,7 +34,7 @@ class _Placed(Blob):
 def probe(file: Blob) -> bool:
     head = file.read(0, 32)
     if head[:1] == b"\x80":
-        return b"\x8a\x0a" + MAGIC.to_bytes(10, "little") in head[:23]
+        return b"\x8a\x0a" + MAGIC.to_bytes(10, "little") + b"." in head[:24]
     return head.startswith(b"L%dL\n" % MAGIC)
 
 
@@ -52,9 +52,7 @@ def read(file: Blob, budget: Budget | None = None) -> Contents:
         match reference:
             case ("storage", cls, str() | int() as key, device, count, *rest):
                 storage = storage_of(cls, count, device, key, lambda nbytes: _Placed(file, nbytes))
-                storage.identity = (
-                    storage.blob
-                )  # a key is an address, which another pickled storage may reuse
+                storage.identity = storage.blob  # a key is an address, which another pickled storage may reuse
                 if storage.blob.size or str(key) not in storages:
                     storage = storages.setdefault(str(key), storage)
                 match rest:
@@ -78,10 +76,7 @@ def read(file: Blob, budget: Budget | None = None) -> Contents:
     for key in keys:
         storage = storages[str(key)]
         assert isinstance(storage.blob, _Placed)
-        count, expected = (
-            int.from_bytes(file.read(offset, 8), "little"),
-            storage.dtype.count(storage.blob.size),
-        )
+        count, expected = (int.from_bytes(file.read(offset, 8), "little"), storage.dtype.count(storage.blob.size))
         if count != expected:
             raise damaged(f"storage {key} has {count:,} elements where its tensors expect {expected:,}")
         storage.blob.start = offset + 8

@@ -23,9 +23,7 @@ if TYPE_CHECKING:
     from readers.rebuild import Rebuilder
 
 _OPAQUE = {f"bits{kind}": DType.U8 for kind in ("8", "1x8", "2x4", "4x2")} | {"bits16": DType.U16}
-_SUB_BYTE = {f"uint{bits}": DType.U8 for bits in range(1, 8)} | {
-    f"int{bits}": DType.I8 for bits in range(1, 8)
-}
+_SUB_BYTE = {f"uint{bits}": DType.U8 for bits in range(1, 8)} | {f"int{bits}": DType.I8 for bits in range(1, 8)}
 _DTYPES = {f"torch.{name}": dtype for name, dtype in (BY_TORCH_NAME | _OPAQUE | _SUB_BYTE).items()}
 _NO_DATA = "it was saved without data ({}); save the model again once its weights are loaded"
 
@@ -39,9 +37,7 @@ def torch_dtype(node: Any) -> DType:
 
 def flagged(tensor: TensorStorage, flag: str, wanted: object = True) -> TensorStorage:
     flags = tuple(other for other in tensor.saved.flags if other != flag) + (flag,) * (wanted is True)
-    return (
-        tensor if flags == tensor.saved.flags else replace(tensor, saved=replace(tensor.saved, flags=flags))
-    )
+    return tensor if flags == tensor.saved.flags else replace(tensor, saved=replace(tensor.saved, flags=flags))
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,16 +179,12 @@ def _jagged(builder: "Rebuilder", call: Call) -> Any:
     steps = tuple(math.prod(whole.shape[a + 1 :]) for a in range(len(whole.shape)))
     blob, parts = TensorBlob(builder.blob, whole), []
     sizes = (
-        values(lengths, 0, min(lengths.count, offsets.count))
-        if isinstance(lengths, TensorStorage)
-        else np.diff(starts)
+        values(lengths, 0, min(lengths.count, offsets.count)) if isinstance(lengths, TensorStorage) else np.diff(starts)
     )
     for start, size in zip(starts.tolist(), sizes.tolist(), strict=False):
         shape = checked_sizes((*whole.shape[: axis - 1], size, *whole.shape[axis:]))
         offset = checked_sizes((start,), "storage offset")[0] * steps[axis - 1]
-        parts.append(
-            TensorStorage("", whole.dtype, shape, strided_source(blob, whole.dtype, offset, shape, steps))
-        )
+        parts.append(TensorStorage("", whole.dtype, shape, strided_source(blob, whole.dtype, offset, shape, steps)))
     return parts
 
 
@@ -262,13 +254,7 @@ TENSOR_MAKERS: dict[str, Handler] = dict.fromkeys(_OLD_CLASSES, _by_state) | {
     "torch.nn.parameter.UninitializedParameter": _without_data("a lazy parameter"),
     "torch.nn.parameter.UninitializedBuffer": _without_data("a lazy buffer"),
 }
-_JIT_WRAPPERS = (
-    "build_intlist",
-    "build_doublelist",
-    "build_boollist",
-    "build_tensorlist",
-    "restore_type_tag",
-)
+_JIT_WRAPPERS = ("build_intlist", "build_doublelist", "build_boollist", "build_tensorlist", "restore_type_tag")
 HANDLERS: dict[str, Handler] = {
     **TENSOR_MAKERS,
     **{f"torch.jit._pickle.{name}": _first_argument for name in _JIT_WRAPPERS},

@@ -80,9 +80,7 @@ def _coo(indices: TensorStorage, stored: TensorStorage, shape: Shape) -> Places:
     return places
 
 
-def _compressed(
-    layout: str, ends: TensorStorage, plain: TensorStorage, stored: TensorStorage, shape: Shape
-) -> Places:
+def _compressed(layout: str, ends: TensorStorage, plain: TensorStorage, stored: TensorStorage, shape: Shape) -> Places:
     batch, by_row = ends.shape[:-1], layout.endswith("r")
     rank = len(batch)
     block = stored.shape[rank + 1 : rank + 3] if layout.startswith("b") else (1, 1)
@@ -118,10 +116,9 @@ def _is_index(tensor: TensorStorage) -> bool:
 
 def rebuild(builder: "Rebuilder", call: Call) -> Any:
     match builder.value(call.args):
-        case (
-            "torch.sparse_coo" as layout,
-            (TensorStorage() as index, TensorStorage() as stored, size, *_),
-        ) if _is_index(index):
+        case ("torch.sparse_coo" as layout, (TensorStorage() as index, TensorStorage() as stored, size, *_)) if (
+            _is_index(index)
+        ):
             shape = checked_sizes(size)
             places = _coo(index, stored, shape)
         case (

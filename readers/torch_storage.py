@@ -71,9 +71,7 @@ class Storage:
             source = ByteSwapped(source, dtype)
         if dtype.block > 1:  # torch counts the bytes of 4-bit pairs
             shape = (*shape[:-1], (shape[-1] if shape else 1) * dtype.block)
-        return TensorStorage(
-            "", dtype, shape, source, saved=Saved(self.identity, offset, strides, self.device)
-        )
+        return TensorStorage("", dtype, shape, source, saved=Saved(self.identity, offset, strides, self.device))
 
 
 def storage_of(cls: Any, count: Any, device: Any, key: Hashable, locate: Callable[[int], Blob]) -> Storage:

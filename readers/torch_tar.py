@@ -76,9 +76,7 @@ def _tensors(builder: Rebuilder, storages: dict[int, Storage]) -> dict[int, Tens
         entry, offset = builder.load(offset)
         (rank,) = struct.unpack("<I", builder.blob.exactly(offset, 4, "a tensor"))
         limits.check(rank, limits.RANK, "axes")
-        numbers = struct.unpack(
-            f"<{2 * rank + 1}q", builder.blob.exactly(offset + 8, 16 * rank + 8, "a tensor")
-        )
+        numbers = struct.unpack(f"<{2 * rank + 1}q", builder.blob.exactly(offset + 8, 16 * rank + 8, "a tensor"))
         offset += 16 * rank + 16
         match entry:
             case (int(key), int(storage), _) if storage in storages:

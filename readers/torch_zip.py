@@ -73,9 +73,7 @@ class _Skipped(Blob):
 
 def _data_was_skipped(archive: Zip, root: str) -> bool:
     """`skip_data` leaves holes without a checksum. With checksums off, the pickle has none either."""
-    stored = [
-        name for name, info in archive.infos.items() if name.startswith(root + "data/") and info.file_size
-    ]
+    stored = [name for name, info in archive.infos.items() if name.startswith(root + "data/") and info.file_size]
     if not stored or not archive.infos[root + "data.pkl"].CRC or any(archive.infos[n].CRC for n in stored):
         return False
     return not any(any(archive[name].read(0, 4096)) for name in stored)
@@ -107,9 +105,7 @@ def read(file: Blob) -> Contents:
         match reference:
             case ("storage", cls, str() | int() as key, device, count):
                 try:
-                    storage = storage_of(
-                        cls, count, device, key, functools.partial(locate, f"{root}data/{key}")
-                    )
+                    storage = storage_of(cls, count, device, key, functools.partial(locate, f"{root}data/{key}"))
                 except LimitError:
                     raise
                 except InputError as error:

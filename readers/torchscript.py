@@ -25,9 +25,7 @@ def _names(literal: str) -> list[str]:
         node = None
     if not isinstance(node, ast.List):
         raise damaged("a TorchScript class does not list its parameters")
-    return [
-        item.value for item in node.elts if isinstance(item, ast.Constant) and isinstance(item.value, str)
-    ]
+    return [item.value for item in node.elts if isinstance(item, ast.Constant) and isinstance(item.value, str)]
 
 
 def restore_modules(builder: Rebuilder, code: dict[str, Blob]) -> None:

@@ -24,9 +24,7 @@ class Result:
 def kernel_cache(tmp_path_factory):
     """One for the whole run, shared by its workers, and never the user's."""
     base = tmp_path_factory.getbasetemp()
-    os.environ["NUMBA_CACHE_DIR"] = str(
-        (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
-    )
+    os.environ["NUMBA_CACHE_DIR"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")
 
 
 @pytest.fixture(autouse=True)

@@ -50,9 +50,7 @@ def ordered(mapping):
 
 def module(cls, parameters=None, modules=None):
     parts = {"_parameters": parameters, "_buffers": None, "_modules": modules}
-    return Op(
-        cls + b")\x81" + value({k: ordered(v or {}) for k, v in parts.items()} | {"training": True}) + b"b"
-    )
+    return Op(cls + b")\x81" + value({k: ordered(v or {}) for k, v in parts.items()} | {"training": True}) + b"b")
 
 
 FLOATS = np.arange(24, dtype="<f4")

@@ -27,9 +27,7 @@ ENVIRONMENT = {"PYTHONPATH": str(ROOT)}
 
 def spawn(*arguments, env=None, command=COMMAND, **options):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
-    return subprocess.Popen(
-        [*command, *map(str, arguments)], env=os.environ | ENVIRONMENT | (env or {}), **options
-    )
+    return subprocess.Popen([*command, *map(str, arguments)], env=os.environ | ENVIRONMENT | (env or {}), **options)
 
 
 def finished(*arguments, status=0, **options):
@@ -92,9 +90,7 @@ class Gguf:
 
     def values(self, name):
         tensor = self.tensors[name]
-        data = (
-            tensor.data if tensor.data.dtype != np.uint8 else gguf.dequantize(tensor.data, tensor.tensor_type)
-        )
+        data = tensor.data if tensor.data.dtype != np.uint8 else gguf.dequantize(tensor.data, tensor.tensor_type)
         return np.array(data).reshape(self.shapes[name])
 
 
@@ -122,10 +118,7 @@ def write_safetensors(path, header, data=b""):
 
 def rezipped(path, change=lambda name, data: data, compression=zipfile.ZIP_STORED):
     """Rewrites a zip in place. A member that `change` turns into None is left out."""
-    with (
-        zipfile.ZipFile(io.BytesIO(Path(path).read_bytes())) as old,
-        zipfile.ZipFile(path, "w", compression) as new,
-    ):
+    with zipfile.ZipFile(io.BytesIO(Path(path).read_bytes())) as old, zipfile.ZipFile(path, "w", compression) as new:
         for name in old.namelist():
             if (data := change(name, old.read(name))) is not None:
                 new.writestr(name, data)

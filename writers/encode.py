@@ -14,8 +14,7 @@ from writers import native, portable
 from writers.float_formats import FORMATS
 
 SEARCHED = frozenset(
-    DType[name]
-    for name in ("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS")
+    DType[name] for name in ("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS")
 )
 ENCODABLE = SEARCHED | {DType.Q8_0, DType.F64, DType.F32, *FORMATS}
 KERNEL_VALUES = 1 << 22  # a job that converts fewer is done in numpy before a kernel could be compiled

@@ -88,9 +88,7 @@ def layout(tensors: Sequence[TensorStorage], metadata: Mapping[str, Any]) -> Lay
                 found = gguf_file.read(session.open(path)).root.values()
             except InputError:
                 return False
-        return [(t.name, t.dtype, t.shape) for t in found] == [
-            (t.name, t.dtype, t.shape or (1,)) for t in tensors
-        ]
+        return [(t.name, t.dtype, t.shape) for t in found] == [(t.name, t.dtype, t.shape or (1,)) for t in tensors]
 
     placed = [(tensor, len(header) + offset) for tensor, offset in zip(tensors, offsets, strict=True)]
     return Layout(header, placed, len(header) + end, check)

@@ -22,6 +22,4 @@ def utf8_name(tensor: TensorStorage) -> bytes:
     try:
         return tensor.name.encode()
     except UnicodeEncodeError:
-        raise TensorError(
-            "its name is not valid Unicode; use --rename or --exclude", tensor=tensor.name
-        ) from None
+        raise TensorError("its name is not valid Unicode; use --rename or --exclude", tensor=tensor.name) from None

@@ -26,9 +26,7 @@ _lock = threading.Lock()
 _loaded: dict[tuple[DType, DType, bool], Native] = {}
 _owners: list[Any] = []  # the code lives only as long as these
 # ctypes releases the GIL around each call.
-_SIGNATURE = ctypes.CFUNCTYPE(
-    ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64
-)
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 _ENTRY = "kernel"
 
 
@@ -62,9 +60,7 @@ def _machine() -> Any:
 
     name, features = _cpu()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    reloc = (
-        "static" if target.name.startswith("x86") else "pic" if target.name.startswith("ppc") else "default"
-    )
+    reloc = "static" if target.name.startswith("x86") else "pic" if target.name.startswith("ppc") else "default"
     return target.create_target_machine(name, features, opt=3, reloc=reloc, codemodel="jitdefault", jit=True)
 
 
@@ -73,9 +69,7 @@ def _fingerprint() -> str:
     import llvmlite.binding
 
     here = Path(__file__)
-    digest = hashlib.sha256(
-        repr((llvmlite.__version__, llvmlite.binding.get_process_triple(), _cpu())).encode()
-    )
+    digest = hashlib.sha256(repr((llvmlite.__version__, llvmlite.binding.get_process_triple(), _cpu())).encode())
     for path in (here, here.with_name("float_formats.py"), *sorted(here.with_name("kernels").glob("*.py"))):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:24]

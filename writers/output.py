@@ -30,9 +30,7 @@ def existing(path: Path, sharded: bool) -> list[Path]:
     return found
 
 
-def check_destination(
-    path: Path, new: Iterable[Path], inputs: Iterable[os.stat_result], force: bool
-) -> list[Path]:
+def check_destination(path: Path, new: Iterable[Path], inputs: Iterable[os.stat_result], force: bool) -> list[Path]:
     """Refuse what cannot or may not be written. Gives the files that would be replaced."""
     new = list(new)
     if not os.path.isdir(path.parent):
@@ -97,12 +95,8 @@ def write(
                 _publish(staging, path, list(files), check_destination(path, files, inputs, force))
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        way_out = (
-            "free some disk space, or choose another disk" if full else "check the folder and its permissions"
-        )
-        raise OutputError(
-            f"cannot be written ({error.strerror or error}); {way_out}", path=str(path)
-        ) from None
+        way_out = "free some disk space, or choose another disk" if full else "check the folder and its permissions"
+        raise OutputError(f"cannot be written ({error.strerror or error}); {way_out}", path=str(path)) from None
 
 
 def _publish(staging: Staging, path: Path, new: list[Path], old: list[Path]) -> None:

@@ -22,9 +22,7 @@ def unfit(values: Array, dtype: DType) -> TensorError:
         peak = float(finite[np.abs(finite).argmax()])
         cause = f"its value {peak:.6g} is too large for {dtype}"
         wider = "bf16" if abs(peak) < 3.38e38 else "f32" if abs(peak) < 3.4e38 else "f64"
-    return TensorError(
-        f"{cause}; give it another type with --tensor-type-rules 'NAME={wider}', or use --exclude"
-    )
+    return TensorError(f"{cause}; give it another type with --tensor-type-rules 'NAME={wider}', or use --exclude")
 
 
 def to_float32(values: Array, out: Array, target: DType) -> None:

@@ -32,6 +32,4 @@ def halves_swapped(tensor: TensorStorage) -> TensorStorage:
     half = tensor.count // 2
     if half % tensor.dtype.block:
         tensor = unpacked(tensor)
-    return replace(
-        tensor, source=_Runs([(tensor, half, tensor.count - half), (tensor, 0, half)]), saved=Saved()
-    )
+    return replace(tensor, source=_Runs([(tensor, half, tensor.count - half), (tensor, 0, half)]), saved=Saved())

@@ -41,11 +41,7 @@ def layout(tensors: Sequence[TensorStorage], metadata: Mapping[str, Any]) -> Lay
     texts = {_text(key): _text(plain(value)) for key, value in metadata.items()}
     header: dict[str, Any] = {"__metadata__": texts | {"format": "pt"}}
     for tensor in tensors:
-        header[tensor.name] = {
-            "dtype": tensor.dtype.name,
-            "shape": tensor.shape,
-            "data_offsets": offsets[tensor.name],
-        }
+        header[tensor.name] = {"dtype": tensor.dtype.name, "shape": tensor.shape, "data_offsets": offsets[tensor.name]}
     text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     if len(text) > limits.HEADER_BYTES:
@@ -72,9 +68,7 @@ def index_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.index.json")
 
 
-def sharded(
-    path: Path, tensors: Sequence[TensorStorage], metadata: Mapping[str, Any], most: int
-) -> dict[Path, Layout]:
+def sharded(path: Path, tensors: Sequence[TensorStorage], metadata: Mapping[str, Any], most: int) -> dict[Path, Layout]:
     """Shards of at most `most` data bytes, unless one tensor is larger; the index comes last."""
     groups: list[list[TensorStorage]] = [[]]
     filled = 0

@@ -81,9 +81,7 @@ class Staging:
             if _lock(self._descriptor, partial):
                 self._partials.append(partial)
                 return
-        raise OutputError(
-            f"another process is writing it (as {partial.name}); wait for that", path=str(self._path)
-        )
+        raise OutputError(f"another process is writing it (as {partial.name}); wait for that", path=str(self._path))
 
     def create(self, path: Path) -> Path:
         partial = partial_path(path)

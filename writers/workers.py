@@ -18,15 +18,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def for_each_chunk(
-    tensors: list[TensorStorage], work: Work, threads: int | None, progress: Progress | None
-) -> None:
+def for_each_chunk(tensors: list[TensorStorage], work: Work, threads: int | None, progress: Progress | None) -> None:
     """Call `work` for every chunk. Of several failures, the one earliest in the list is raised."""
     total = sum(tensor.nbytes for tensor in tensors)
     tasks: Iterable[tuple[int, int, int]] = (
-        (index, *chunk)
-        for index, tensor in enumerate(tensors)
-        for chunk in chunks(tensor.count, CHUNK_VALUES)
+        (index, *chunk) for index, tensor in enumerate(tensors) for chunk in chunks(tensor.count, CHUNK_VALUES)
     )
     lock, stop, finished = threading.Lock(), threading.Event(), threading.Semaphore(0)
     failures: list[tuple[tuple[int, int, int], BaseException]] = []
@@ -59,9 +55,7 @@ def for_each_chunk(
     if total < THREADED_BYTES or total < len(tensors) << 14 or threads == 1:
         run(report)
     else:
-        pool = [
-            threading.Thread(target=run, daemon=True) for _ in range(threads or min(cores(), MOST_THREADS))
-        ]
+        pool = [threading.Thread(target=run, daemon=True) for _ in range(threads or min(cores(), MOST_THREADS))]
         try:
             for thread in pool:
                 thread.start()

@@ -33,9 +33,7 @@ def _first_words(incomplete: str) -> list[str]:
 
 @with_flags(CONTENT | WRITING | RUNNING)
 def convert(
-    source: Annotated[
-        str, typer.Argument(metavar="IN", help=_IN, show_default=False, autocompletion=_first_words)
-    ],
+    source: Annotated[str, typer.Argument(metavar="IN", help=_IN, show_default=False, autocompletion=_first_words)],
     destination: Annotated[
         str, typer.Argument(metavar="OUT", help="Ends in .safetensors or .gguf.", show_default=False)
     ],
@@ -80,9 +78,7 @@ def convert(
 def inspect(
     source: In,
     tensors: Annotated[bool, typer.Option("--tensors", help="List each tensor, unfolded.")] = False,
-    tree: Annotated[
-        bool, typer.Option("--tree", help="Show the saved nesting and its plain values.")
-    ] = False,
+    tree: Annotated[bool, typer.Option("--tree", help="Show the saved nesting and its plain values.")] = False,
     **given: Any,
 ) -> None:
     """Show what a checkpoint holds, without reading its weights.
@@ -103,8 +99,7 @@ def inspect(
 def show(
     source: In,
     tensor: Annotated[
-        str,
-        typer.Argument(metavar="TENSOR", help="A name or glob, with a slice if wanted.", show_default=False),
+        str, typer.Argument(metavar="TENSOR", help="A name or glob, with a slice if wanted.", show_default=False)
     ],
     **given: Any,
 ) -> None:
@@ -160,9 +155,7 @@ def source(
         if contents.sources or name:
             terminal.result(lines(contents, name), keep="\t")
         else:
-            terminal.say(
-                [f"{source} carries no source code; only legacy whole modules, StyleGAN and TorchScript do"]
-            )
+            terminal.say([f"{source} carries no source code; only legacy whole modules, StyleGAN and TorchScript do"])
         terminal.warn(session.warnings)
 
 
@@ -170,8 +163,7 @@ def source(
 def verify(
     source: In,
     output: Annotated[
-        str | None,
-        typer.Argument(metavar="[OUT]", help="Its conversion, or a batch's --out-dir.", show_default=False),
+        str | None, typer.Argument(metavar="[OUT]", help="Its conversion, or a batch's --out-dir.", show_default=False)
     ] = None,
     **given: Any,
 ) -> None:
@@ -204,9 +196,7 @@ def verify(
 
 @with_flags(CONTENT | WRITING | RUNNING)
 def batch(
-    sources: Annotated[
-        list[str], typer.Argument(metavar="IN...", help="Files and folders.", show_default=False)
-    ],
+    sources: Annotated[list[str], typer.Argument(metavar="IN...", help="Files and folders.", show_default=False)],
     out_dir: Annotated[
         str, typer.Option("--out-dir", metavar="DIR", help="Mirrors the folders' layout.", show_default=False)
     ],

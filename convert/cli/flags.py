@@ -13,9 +13,7 @@ from convert.options import TARGETS
 Flags = dict[str, tuple[Any, Any]]
 
 
-def _flag(
-    names: str, text: str, value: str | None = None, kind: Any = str | None, choices: Any = None
-) -> Flags:
+def _flag(names: str, text: str, value: str | None = None, kind: Any = str | None, choices: Any = None) -> Flags:
     def complete(incomplete: str) -> list[str]:
         return [choice for choice in choices if choice.startswith(incomplete.lower())]
 
@@ -40,13 +38,23 @@ CONTENT = {
     **_flag("--strip-prefix", "Remove this from the start of names. Repeatable.", "PREFIX", _MANY),
     **_flag("--rename", "Then replace within names. Repeatable.", "REGEX=TEXT", _MANY),
     **_flag("--add-prefix", "Then put this before names.", "PREFIX"),
-    **_flag("--type --dtype", f"Store floating-point tensors as: {', '.join(REQUESTS)}. Default: keep.", "TYPE", choices=REQUESTS),
+    **_flag(
+        "--type --dtype",
+        f"Store floating-point tensors as: {', '.join(REQUESTS)}. Default: keep.",
+        "TYPE",
+        choices=REQUESTS,
+    ),
     **_flag("--tensor-type-rules", "Types by name; the first match wins over --type.", "REGEX=TYPE,...", _MANY),
-    **_flag("--target", "Whose rules to apply: auto, sd.cpp or none. auto means sd.cpp for a known diffusion model going to GGUF.", "TARGET", choices=TARGETS),
+    **_flag(
+        "--target",
+        "Whose rules to apply: auto, sd.cpp or none. auto is sd.cpp for a known diffusion model going to GGUF.",
+        "TARGET",
+        choices=TARGETS,
+    ),
     **{k: v for part in JOINABLE for k, v in _flag(f"--{part}", f"Join this {part} into the output.", "FILE").items()},
     **_flag("--only", f"Extract one component: {', '.join(PARTS)}.", "PART", choices=PARTS),
     **_flag("--imatrix", "An importance matrix for the quantizers (.dat or GGUF).", "FILE"),
-}  # fmt: skip
+}
 WRITING = {
     **_flag("--metadata", "Add a metadata entry. Repeatable.", "KEY=VALUE", _MANY),
     **_flag("--max-shard-size", "Write safetensors shards of at most this size, and an index.", "5GB"),

@@ -30,16 +30,15 @@ def _left(entries: list[LeftBehind]) -> Iterator[str]:
 
 def conversion(report: Report) -> Iterator[str]:
     under = f" under '{report.key}'" if report.key else ""
-    yield f"took {counted(len(report.tensors), 'tensor')}{under} from {report.source} ({report.source_format}, {size_text(report.source_bytes)})"
+    source = f"{report.source} ({report.source_format}, {size_text(report.source_bytes)})"
+    yield f"took {counted(len(report.tensors), 'tensor')}{under} from {source}"
     if report.model:
         yield f"model: {report.model}" + ", prepared for stable-diffusion.cpp" * (report.target == "sd.cpp")
     yield from _left(report.left_behind)
     counts, sizes = Counter(tensor.type for tensor in report.tensors), Counter[str]()
     for tensor in report.tensors:
         sizes[tensor.type] += tensor.nbytes
-    yield "types: " + ", ".join(
-        f"{counts[name]:,} {name} ({size_text(size)})" for name, size in sizes.most_common()
-    )
+    yield "types: " + ", ".join(f"{counts[name]:,} {name} ({size_text(size)})" for name, size in sizes.most_common())
     yield from (f"note: {note}" for note in report.notes)
     yield from (f"warning: {warning}" for warning in report.warnings)
     place = report.files[-1] + f" and {len(report.files) - 1} shards" * (len(report.files) > 1)
@@ -87,18 +86,10 @@ def verdict(found: "Verdict", brief: bool = False) -> Iterator[str]:
     elif found.left_behind:
         yield "in the input, and not in the output:"
         yield from table(
-            [
-                (e.name, size_text(e.nbytes) if e.tensors else "plain value", e.reason)
-                for e in found.left_behind
-            ],
-            "<><",
+            [(e.name, size_text(e.nbytes) if e.tensors else "plain value", e.reason) for e in found.left_behind], "<><"
         )
     if found.output is None and not found.error:
-        sums = (
-            f"{counted(found.checksums, 'checksum')} checked"
-            if found.checksums
-            else "the file has no checksums"
-        )
+        sums = f"{counted(found.checksums, 'checksum')} checked" if found.checksums else "the file has no checksums"
         detail = f"{counted(found.checked, 'tensor')} read, {sums}"
     else:
         checks = Counter(entry.check for entry in found.tensors if not entry.problem)
@@ -111,8 +102,7 @@ def verdict(found: "Verdict", brief: bool = False) -> Iterator[str]:
 def batch(outcomes: list["Outcome"], quiet: bool) -> Iterator[str]:
     shown = [outcome for outcome in outcomes if not quiet or outcome.status == "failed"]
     rows = [
-        (o.status, o.source, " ".join(o.reason.split("\n")) or f"{o.output} ({size_text(o.nbytes)})")
-        for o in shown
+        (o.status, o.source, " ".join(o.reason.split("\n")) or f"{o.output} ({size_text(o.nbytes)})") for o in shown
     ]
     yield from table(rows, "<<<", widest=50)
     yield from (f"warning: {outcome.source}: {text}" for outcome in outcomes for text in outcome.warnings)

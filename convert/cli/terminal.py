@@ -42,10 +42,7 @@ def _for_json(value: Any) -> Any:
         return value if math.isfinite(value) else repr(value)  # JSON has no NaN
     if isinstance(value, list | tuple):
         return list(map(_for_json, value))
-    return {
-        key: _for_json(item)
-        for key, item in (vars(value) if dataclasses.is_dataclass(value) else value).items()
-    }
+    return {key: _for_json(item) for key, item in (vars(value) if dataclasses.is_dataclass(value) else value).items()}
 
 
 def json_result(value: Any) -> None:
@@ -68,13 +65,7 @@ class _Bar(logging.Handler):
 
             form = "{percentage:3.0f}%|{bar:16}| {n_fmt}B/{total_fmt}B, {rate_fmt}, {remaining} left{postfix}"
             self._bar = tqdm(
-                total=total,
-                unit="B",
-                unit_scale=True,
-                leave=False,
-                dynamic_ncols=True,
-                bar_format=form,
-                miniters=0,
+                total=total, unit="B", unit_scale=True, leave=False, dynamic_ncols=True, bar_format=form, miniters=0
             )
         if done < self._bar.n or total != self._bar.total:  # a second pass, as --verify makes
             self._bar.reset(total)

@@ -69,11 +69,7 @@ def bare(items: list[Item], part: str, model: Model | None, remarks: Remarks) ->
     if part == DIFFUSION and model and model.family.layout:
         before, table = len(items), translate.LAYOUTS[model.family.layout]([item.name for item in items])
         items = _translate(items, table)
-        fused = (
-            f", and {counted(before - len(items), 'projection')} fused into others"
-            if before > len(items)
-            else ""
-        )
+        fused = f", and {counted(before - len(items), 'projection')} fused into others" if before > len(items) else ""
         remarks.notes.append(f"diffusers' names were changed to the original {model.family.name} ones{fused}")
     return items
 
@@ -91,9 +87,7 @@ def _component(items: list[Item], part: str, remarks: Remarks) -> list[Item]:
         return only(items, part, remarks)
     fits = model is None or model.kind in (part, "llama.cpp") or {part, model.kind} == {"clip_l", "clip_g"}
     if not fits:
-        raise TensorError(
-            f"it was given as --{part}, but is this: {model}; check the option", path=items[0].path
-        )
+        raise TensorError(f"it was given as --{part}, but is this: {model}; check the option", path=items[0].path)
     return bare(items, part, model, remarks)
 
 
@@ -105,17 +99,12 @@ def join(main: list[Item], components: dict[str, list[Item]], remarks: Remarks) 
         _prefixed([item for item in main if not item.name.startswith(known)], DIFFUSION, False)
         replaced = {part: PARTS[part].prefixes for part in components}
     elif model.kind not in (DIFFUSION, "components"):
-        raise TensorError(
-            f"components are joined to a diffusion model, and this is: {model}; give that one as IN"
-        )
+        raise TensorError(f"components are joined to a diffusion model, and this is: {model}; give that one as IN")
     else:
         replaced = {part: (model.parts[part],) for part in components if part in model.parts}
         main = with_canonical_diffusion(main, model, remarks)
     main = remarks.drop(
-        main,
-        lambda item: next(
-            (f"replaced by --{p}" for p in replaced if item.name.startswith(replaced[p])), None
-        ),
+        main, lambda item: next((f"replaced by --{p}" for p in replaced if item.name.startswith(replaced[p])), None)
     )
     for part, items in components.items():
         main += _prefixed(_component(items, part, remarks), part, bool(model and model.is_unet))
@@ -125,9 +114,7 @@ def join(main: list[Item], components: dict[str, list[Item]], remarks: Remarks) 
 def with_canonical_diffusion(items: list[Item], model: Model, remarks: Remarks) -> list[Item]:
     parts = split(items, model)
     own = _prefixed(
-        bare(parts.pop(DIFFUSION, []), DIFFUSION, None if model.family.as_saved else model, remarks),
-        DIFFUSION,
-        False,
+        bare(parts.pop(DIFFUSION, []), DIFFUSION, None if model.family.as_saved else model, remarks), DIFFUSION, False
     )
     return own + [item for others in parts.values() for item in others]
 
@@ -153,9 +140,7 @@ def pipeline(folders: dict[str, list[Item]], remarks: Remarks) -> list[Item]:
 def only(items: list[Item], part: str, remarks: Remarks) -> list[Item]:
     model = recognise(items)
     if model is None:  # the prefixes still say which component is which
-        found = {
-            p: s for p in PARTS for s in PARTS[p].prefixes[::-1] if any(i.name.startswith(s) for i in items)
-        }
+        found = {p: s for p in PARTS for s in PARTS[p].prefixes[::-1] if any(i.name.startswith(s) for i in items)}
         model = Model(COMPONENTS, COMPONENTS.kind, "", found)
     if part not in model.parts:
         held = ", ".join(model.parts) or "no component that --only knows; try --key"

@@ -49,10 +49,7 @@ _CHROMA: Traits = {
 }
 _FLUX2: Traits = {"label": "flux", "unquantized": "single_stream_modulation. double_stream_modulation_"}
 _HUNYUAN: Traits = {"label": "hyvid", "video": True, "unquantized": "time_r_in. byt5_in. vision_in."}
-_LUMINA: Traits = {
-    "unquantized": "cap_embedder. context_refiner. noise_refiner.",
-    "f32": "x_pad_token cap_pad_token",
-}
+_LUMINA: Traits = {"unquantized": "cap_embedder. context_refiner. noise_refiner.", "f32": "x_pad_token cap_pad_token"}
 _QWEN: Traits = {"outer_blocks": "^transformer_blocks.0. ^transformer_blocks.59."}
 _COSMOS: Traits = {"unquantized": "p_embedder. t_embedding_norm. pos_embedder.", "f32": "pos_embedder"}
 _WAN: Traits = {

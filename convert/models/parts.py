@@ -21,11 +21,7 @@ PARTS = {
     "vae": Part(("first_stage_model.", "vae.")),
     "clip_l": Part(
         (
-            *(
-                "text_encoders.clip_l.transformer.",
-                "cond_stage_model.transformer.",
-                "cond_stage_model.model.",
-            ),
+            *("text_encoders.clip_l.transformer.", "cond_stage_model.transformer.", "cond_stage_model.model."),
             *("conditioner.embedders.0.transformer.", "conditioner.embedders.0.model."),
             *("text_encoders.clip_l.", "clip_l.", "te."),
         ),
@@ -33,11 +29,7 @@ PARTS = {
     ),
     "clip_g": Part(
         (
-            *(
-                "text_encoders.clip_g.transformer.",
-                "cond_stage_model.1.transformer.",
-                "cond_stage_model.1.model.",
-            ),
+            *("text_encoders.clip_g.transformer.", "cond_stage_model.1.transformer.", "cond_stage_model.1.model."),
             *("conditioner.embedders.1.transformer.", "conditioner.embedders.1.model."),
             *("text_encoders.clip_g.", "clip_g."),
         ),

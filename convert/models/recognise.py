@@ -96,18 +96,13 @@ def recognise_shapes(shapes: Mapping[str, Shape]) -> Model | None:
     if _is_embedding(shapes) or list(shapes) == ["emb_params"]:
         return Model(EMBEDDING, EMBEDDING.kind)
     names = _Names(shapes)
-    parts = {
-        p: found[0] for p in PARTS if (found := [prefix for prefix in PARTS[p].prefixes if names.has(prefix)])
-    }
+    parts = {p: found[0] for p in PARTS if (found := [prefix for prefix in PARTS[p].prefixes if names.has(prefix)])}
     for family in FAMILIES:
         if (prefix := names.prefix_of(family)) is None:
             continue
         if family.kind == DIFFUSION:
             return Model(
-                _refined(family, parts, names),
-                DIFFUSION,
-                prefix,
-                {DIFFUSION: prefix} | parts | {DIFFUSION: prefix},
+                _refined(family, parts, names), DIFFUSION, prefix, {DIFFUSION: prefix} | parts | {DIFFUSION: prefix}
             )
         if DIFFUSION in parts:  # a diffusion model that we do not know, beside components that we do
             return None
@@ -127,11 +122,7 @@ def _refined(family: Family, parts: Mapping[str, str], names: _Names) -> Family:
     """Where the UNet alone does not show it, its text encoders tell the version."""
     if family.name == "SD 1" and "clip_g" in parts:
         return replace(family, name="SDXL", label="sdxl", needs="vae clip_l clip_g")
-    if (
-        family.name == "SD 1"
-        and "clip_l" in parts
-        and 1024 in names.columns(parts["clip_l"], "token_embedding.weight")
-    ):
+    if family.name == "SD 1" and "clip_l" in parts and 1024 in names.columns(parts["clip_l"], "token_embedding.weight"):
         return replace(family, name="SD 2")
     return family
 

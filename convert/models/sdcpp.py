@@ -34,11 +34,7 @@ def drop_unused(items: list[Item], model: Model | None, remarks: Remarks) -> lis
         if item.name in compose.SETTINGS or item.scheme:
             return None
         if not item.dtype.is_real and item.dtype not in _LOADABLE_INTEGERS:
-            return (
-                None
-                if item.name.endswith("weight")
-                else f"{item.dtype}, which stable-diffusion.cpp does not load"
-            )
+            return None if item.name.endswith("weight") else f"{item.dtype}, which stable-diffusion.cpp does not load"
         twin = item.name.removesuffix("encoder.embed_tokens.weight") + "shared.weight"
         if twin in names and not (model and model.family.label == "t5"):
             return "a copy of T5's shared.weight"
@@ -59,12 +55,8 @@ def with_loadable_names(items: list[Item], model: Model, remarks: Remarks) -> li
         for item in items:
             item.name = item.name.removeprefix(model.prefix)
     if not family.layout and before != [item.name for item in items]:
-        old, new = next(
-            (item.origin, item.name) for item in items if item.origin != item.name or item is items[-1]
-        )
-        remarks.notes.append(
-            f"names were changed to those that stable-diffusion.cpp loads, as {old} to {new}"
-        )
+        old, new = next((item.origin, item.name) for item in items if item.origin != item.name or item is items[-1])
+        remarks.notes.append(f"names were changed to those that stable-diffusion.cpp loads, as {old} to {new}")
     return items
 
 
@@ -88,9 +80,7 @@ def check_scheme(item: Item, to_gguf: bool) -> None:
     """It applies no scale, except that of ComfyUI's int8 weights in safetensors."""
     assert item.scheme
     if item.scheme.scale is None and (to_gguf or item.dtype is not DType.I8):
-        raise item.scheme.refusal(
-            "stable-diffusion.cpp would load it with wrong values, so get the unquantized model"
-        )
+        raise item.scheme.refusal("stable-diffusion.cpp would load it with wrong values, so get the unquantized model")
     if item.scheme.scale is not None:
         scaled.fold(item)
 
@@ -132,9 +122,7 @@ def command(model: Model | None, path: Path) -> str:
     if kind == "upscaler":
         return f"sd-cli -M upscale --upscale-model {out} -i IMAGE"
     if kind == "lora":
-        return (
-            f"sd-cli -m MODEL --lora-model-dir {folder} -p {shlex.quote(f'a lovely cat<lora:{path.stem}:1>')}"
-        )
+        return f"sd-cli -m MODEL --lora-model-dir {folder} -p {shlex.quote(f'a lovely cat<lora:{path.stem}:1>')}"
     if kind == "embedding":
         return f"sd-cli -m MODEL --embd-dir {folder} -p {shlex.quote(f'a lovely cat, {path.stem}')}"
     if kind == "controlnet":

@@ -16,19 +16,13 @@ def _fused(pattern: str, pieces: str, target: str) -> Table:
 
 def _within(pattern: str, target: str, pairs: str) -> Table:
     """Rows for the layers of one block, from `theirs=ours` pairs."""
-    return [
-        (pattern + re.escape(old) + r"\.", f"{target}{new}.")
-        for old, new in (p.split("=") for p in pairs.split())
-    ]
+    return [(pattern + re.escape(old) + r"\.", f"{target}{new}.") for old, new in (p.split("=") for p in pairs.split())]
 
 
 _BLOCK, _SINGLE = r"transformer_blocks\.(\d+)\.", r"single_transformer_blocks\.(\d+)\."
 _QKV, _ADDED_QKV = "to_q to_k to_v", "add_q_proj add_k_proj add_v_proj"
 _EMBEDDERS = r"(?:time_text_embed|time_embed)\."
-_LAST: Table = [
-    (r"proj_out\.", "final_layer.linear."),
-    (r"norm_out\.linear\.", "final_layer.adaLN_modulation.1.#swap"),
-]
+_LAST: Table = [(r"proj_out\.", "final_layer.linear."), (r"norm_out\.linear\.", "final_layer.adaLN_modulation.1.#swap")]
 
 FLUX: Table = [
     *_within(_EMBEDDERS + r"timestep_embedder\.", "time_in.", "linear_1=in_layer linear_2=out_layer"),
@@ -63,9 +57,7 @@ SD3: Table = [
     *_fused(_BLOCK + r"attn\.", _ADDED_QKV, r"joint_blocks.\1.context_block.attn.qkv."),
     *_within(_BLOCK + r"(attn2?)\.", r"joint_blocks.\1.x_block.\2.", "to_out.0=proj norm_q=ln_q norm_k=ln_k"),
     *_within(
-        _BLOCK,
-        r"joint_blocks.\1.x_block.",
-        "norm1.linear=adaLN_modulation.1 ff.net.0.proj=mlp.fc1 ff.net.2=mlp.fc2",
+        _BLOCK, r"joint_blocks.\1.x_block.", "norm1.linear=adaLN_modulation.1 ff.net.0.proj=mlp.fc1 ff.net.2=mlp.fc2"
     ),
     *_within(
         _BLOCK,
@@ -83,11 +75,7 @@ CLIP: Table = [
     (r"ln_final\.", "text_model.final_layer_norm."),
     (r"text_projection$", "text_model.text_projection"),
     (_RESBLOCK + r"attn\.in_proj_", _LAYER + "self_attn.in_proj."),
-    *_within(
-        _RESBLOCK,
-        _LAYER,
-        "attn=self_attn ln_1=layer_norm1 ln_2=layer_norm2 mlp.c_fc=mlp.fc1 mlp.c_proj=mlp.fc2",
-    ),
+    *_within(_RESBLOCK, _LAYER, "attn=self_attn ln_1=layer_norm1 ln_2=layer_norm2 mlp.c_fc=mlp.fc1 mlp.c_proj=mlp.fc2"),
 ]
 # llama.cpp's names, which stable-diffusion.cpp reads but does not record importances under.
 T5: Table = _within(
@@ -108,17 +96,13 @@ HUNYUAN: Table = [
     (r"(.*mlp)\.fc2\.", r"\1.2."),
     (r"(.*(?:_mod|modulation))\.linear\.", r"\1.lin."),
 ]
-_RESNET = (
-    "norm1=in_layers.0 conv1=in_layers.2 norm2=out_layers.0 conv2=out_layers.3 time_emb_proj=emb_layers.1"
-)
+_RESNET = "norm1=in_layers.0 conv1=in_layers.2 norm2=out_layers.0 conv2=out_layers.3 time_emb_proj=emb_layers.1"
 
 
 def _unet(names: Iterable[str]) -> Table:
     """diffusers numbers blocks by level; the original numbers them straight through, three to a level."""
     table = _within(
-        "",
-        "",
-        "conv_in=input_blocks.0.0 conv_norm_out=out.0 conv_out=out.2 mid_block.attentions.0=middle_block.1",
+        "", "", "conv_in=input_blocks.0.0 conv_norm_out=out.0 conv_out=out.2 mid_block.attentions.0=middle_block.1"
     )
     table += _within(r"time_embedding\.", "time_embed.", "linear_1=0 linear_2=2")
     table += _within(r"add_embedding\.", "label_emb.0.", "linear_1=0 linear_2=2")
@@ -127,16 +111,11 @@ def _unet(names: Iterable[str]) -> Table:
     for level in range(4):
         down, up = rf"down_blocks\.{level}\.", rf"up_blocks\.{level}\."
         for index in range(3):
-            blocks = {
-                down: f"input_blocks.{3 * level + index + 1}.",
-                up: f"output_blocks.{3 * level + index}.",
-            }
+            blocks = {down: f"input_blocks.{3 * level + index + 1}.", up: f"output_blocks.{3 * level + index}."}
             resnets |= {rf"{old}resnets\.{index}\.": f"{new}0." for old, new in blocks.items()}
             table += [(rf"{old}attentions\.{index}\.", f"{new}1.") for old, new in blocks.items()]
         table.append((down + r"downsamplers\.0\.conv\.", f"input_blocks.{3 * level + 3}.0.op."))
-        table.append(
-            (up + r"upsamplers\.0\.", f"output_blocks.{3 * level + 2}.{1 + (str(level) in attending)}.")
-        )
+        table.append((up + r"upsamplers\.0\.", f"output_blocks.{3 * level + 2}.{1 + (str(level) in attending)}."))
     return table + [
         row for pair in resnets.items() for row in _within(*pair, _RESNET + " conv_shortcut=skip_connection")
     ]

@@ -82,11 +82,7 @@ def _is_bare(case: Case) -> bool:
 
 SDCPP: list[Rule] = [
     ("--type f32", lambda c: c.wanted in (DType.F32, DType.F64), _f32),
-    (
-        "biases, norms and other 1-D tensors are F32 in memory",
-        lambda c: c.rank < 2 or c.name.endswith("bias"),
-        _f32,
-    ),
+    ("biases, norms and other 1-D tensors are F32 in memory", lambda c: c.rank < 2 or c.name.endswith("bias"), _f32),
     ("the loaders use it unpacked", lambda c: c.family and c.listed(c.family.f32), _f32),
     (
         "a position table is F32 in memory",
@@ -108,16 +104,8 @@ SDCPP: list[Rule] = [
         lambda c: _PACKED_TABLE.get(c.wanted, DType.F16),
     ),
     ("a first, last or conditioning layer", lambda c: c.listed(UNQUANTIZED), _sixteen_bits),
-    (
-        "a first, last or conditioning layer",
-        lambda c: c.family and c.listed(c.family.unquantized),
-        _sixteen_bits,
-    ),
-    (
-        "too small for packing to save memory",
-        lambda c: c.tensor.count <= SMALL and c.wanted.is_quantized,
-        _f32,
-    ),
+    ("a first, last or conditioning layer", lambda c: c.family and c.listed(c.family.unquantized), _sixteen_bits),
+    ("too small for packing to save memory", lambda c: c.tensor.count <= SMALL and c.wanted.is_quantized, _f32),
 ]
 
 _LLAMA_UNPACKED = (
@@ -126,11 +114,7 @@ _LLAMA_UNPACKED = (
 )
 LLAMA: list[Rule] = [
     ("llama.cpp computes with 1-D tensors as they are", lambda c: c.rank < 2, _unchanged),
-    (
-        "llama.cpp keeps routers, positions and convolutions unquantized",
-        lambda c: c.named(_LLAMA_UNPACKED),
-        _unchanged,
-    ),
+    ("llama.cpp keeps routers, positions and convolutions unquantized", lambda c: c.named(_LLAMA_UNPACKED), _unchanged),
     ("llama.cpp packs only weights", lambda c: not c.name.endswith("weight"), _unchanged),
 ]
 

@@ -17,23 +17,17 @@ def table(rows: Sequence[Sequence[str]], alignments: str, widest: int = 90) -> l
     widths = [min(widest, max(map(len, column))) for column in zip(*cells, strict=True)]
     return [
         "  "
-        + "  ".join(
-            f"{cell:{side}{width}}" for cell, side, width in zip(row, alignments, widths, strict=True)
-        ).rstrip()
+        + "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, alignments, widths, strict=True)).rstrip()
         for row in cells
     ]
 
 
 def wrapped(text: str, indent: str) -> list[str]:
-    return textwrap.wrap(
-        printable(text), 100, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False
-    )
+    return textwrap.wrap(printable(text), 100, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False)
 
 
 def each(tensors: list[dict[str, Any]]) -> list[str]:
-    return table(
-        [(t["name"], t["type"], str(list(t["shape"])), size_text(t["nbytes"])) for t in tensors], "<<<>"
-    )
+    return table([(t["name"], t["type"], str(list(t["shape"])), size_text(t["nbytes"])) for t in tensors], "<<<>")
 
 
 def _numbers(found: Iterable[str]) -> str:

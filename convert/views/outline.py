@@ -5,16 +5,7 @@ from typing import Any
 
 from readers.tensor import TensorStorage
 from readers.text import counted, shorten
-from readers.tree import (
-    CONTAINER_TYPES,
-    LongString,
-    Record,
-    Unreadable,
-    children,
-    is_module,
-    join,
-    module_members,
-)
+from readers.tree import CONTAINER_TYPES, LongString, Record, Unreadable, children, is_module, join, module_members
 
 DEEPEST = 100
 MOST_NODES = 1_000_000

@@ -34,13 +34,7 @@ def _sets(tree: Tree, taken: str) -> list[dict[str, Any]]:
                 if kind == "state dict" and not is_weights(tree, node):
                     kind = "tensors"
                 found.append(
-                    {
-                        "key": key,
-                        "kind": kind,
-                        "tensors": len(tensors),
-                        "nbytes": nbytes,
-                        "taken": key == taken,
-                    }
+                    {"key": key, "kind": kind, "tensors": len(tensors), "nbytes": nbytes, "taken": key == taken}
                 )
                 if kind != "tensors":
                     continue
@@ -60,9 +54,7 @@ def _tied(tensors: list[tuple[str, TensorStorage]]) -> list[list[str]]:
     for name, tensor in tensors:
         saved = tensor.saved
         if tensor.count:
-            groups[
-                saved.storage or id(tensor), saved.offset, saved.strides, tensor.shape, tensor.dtype
-            ].append(name)
+            groups[saved.storage or id(tensor), saved.offset, saved.strides, tensor.shape, tensor.dtype].append(name)
     return [names for names in groups.values() if len(names) > 1]
 
 
@@ -84,12 +76,8 @@ def _facts(chosen: Selection) -> dict[str, Any]:
         "types": dict(sorted(types.items(), key=lambda pair: -pair[1]["nbytes"])),
         "sets": _sets(chosen.tree, chosen.key),
         "tied": tied,
-        "tensors": [
-            {"name": n, "type": t.dtype.name, "shape": t.shape, "nbytes": t.nbytes} for n, t in tensors
-        ],
-        "unreadable": [
-            {"name": n, "cause": t.cause} for n, t in chosen.tensors if not isinstance(t, TensorStorage)
-        ],
+        "tensors": [{"name": n, "type": t.dtype.name, "shape": t.shape, "nbytes": t.nbytes} for n, t in tensors],
+        "unreadable": [{"name": n, "cause": t.cause} for n, t in chosen.tensors if not isinstance(t, TensorStorage)],
     }
 
 
@@ -104,9 +92,7 @@ def overview(source: str, options: Options, with_tree: bool) -> dict[str, Any]:
             "nbytes": session.nbytes,
             **_facts(select(contents, options.key, options.all, options.ema)),
             "metadata": {key: plain(value) for key, value in contents.metadata.items()},
-            "globals": [
-                {"name": name, "ordinary": ordinary} for name, ordinary in sorted(contents.globals.items())
-            ],
+            "globals": [{"name": name, "ordinary": ordinary} for name, ordinary in sorted(contents.globals.items())],
             "tree": outline.outline(inputs.saved_object(contents)) if with_tree else None,
             "warnings": session.warnings,
         }
@@ -146,9 +132,7 @@ def lines(facts: dict[str, Any], each_tensor: bool) -> Iterator[str]:
         ),
         "tied": [f"  {shorten(' = '.join(names), 300)}" for names in facts["tied"]],
         "unreadable": [f"  {entry['name']}: {entry['cause']}" for entry in facts["unreadable"]],
-        "metadata": [
-            f"  {shorten(key, 100)}: {_value_text(value)}" for key, value in facts["metadata"].items()
-        ],
+        "metadata": [f"  {shorten(key, 100)}: {_value_text(value)}" for key, value in facts["metadata"].items()],
     }
     for title, section in sections.items():
         if section:

@@ -22,6 +22,7 @@ class _Group:
     opening: str
     items: list[tuple[str, "_Node"]]
     closing: str
+    as_saved: list[tuple[str, "_Node"]] | None = None  # torch sorts a dict, unless it is in an object on one line
 
 
 @dataclass(slots=True)
@@ -34,21 +35,21 @@ class _Object:
 _Node = str | _Group | _Object
 
 
-def _flat(node: _Node) -> Iterator[str]:
+def _flat(node: _Node, in_object: bool = False) -> Iterator[str]:
     if isinstance(node, str):
         yield node
     elif isinstance(node, _Group):
         yield node.opening
-        for index, (prefix, item) in enumerate(node.items):
+        for index, (prefix, item) in enumerate((in_object and node.as_saved) or node.items):
             yield ", " * bool(index) + prefix
-            yield from _flat(item)
+            yield from _flat(item, in_object)
         yield node.closing
     else:
         yield node.name
-        yield from _flat(node.args)
+        yield from _flat(node.args, True)
         for title, extra in node.extras:
             yield f"({title}="
-            yield from _flat(extra)
+            yield from _flat(extra, True)
             yield ")"
 
 
@@ -97,9 +98,7 @@ class _Builder:
             return printable(f"{value.module}.{value.name}")
         if isinstance(value, Span | str | bytes):
             return self._string(value)
-        if not isinstance(value, list | tuple | Dict | Set | Call | Persistent) or (
-            type(value) is tuple and not value
-        ):
+        if not isinstance(value, list | tuple | Dict | Set | Call | Persistent) or (type(value) is tuple and not value):
             return repr(value)
         again = id(value) in self._seen
         if id(value) in self._open:
@@ -129,14 +128,15 @@ class _Builder:
         return _Group(opening, [("", self.node(item)) for item in items], closing)
 
     def _pairs(self, flat: list[Any], sort: bool) -> _Group:
-        pairs = list(zip(flat[::2], flat[1::2], strict=True))
-        if sort and all(isinstance(key, str | bytes | int | float) for key, _ in pairs):
+        keys = flat[::2]
+        saved = [
+            (f"{_within(self.node(key), LONGEST_STRING) or '<a long key>'}: ", self.node(value))
+            for key, value in zip(keys, flat[1::2], strict=True)
+        ]
+        if sort and all(isinstance(key, str | bytes | int | float) for key in keys):
             with contextlib.suppress(TypeError):
-                pairs = sorted(pairs, key=lambda pair: pair[0])
-        keys = (_within(self.node(key), LONGEST_STRING) or "<a long key>" for key, _ in pairs)
-        return _Group(
-            "{", [(f"{key}: ", self.node(pair[1])) for key, pair in zip(keys, pairs, strict=True)], "}"
-        )
+                return _Group("{", [saved[i] for i in sorted(range(len(keys)), key=keys.__getitem__)], "}", saved)
+        return _Group("{", saved, "}")
 
     def _container(self, value: Any) -> _Node:
         match value:

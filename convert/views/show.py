@@ -27,10 +27,7 @@ _SLICED = re.compile(r"(.+)\[([^\[\]]*)\]", re.DOTALL)
 def _matches(tensors: Children, wanted: str) -> tuple[Children, str | None]:
     """In order: the name as typed, a name with a slice, a glob with a slice, a glob."""
     split = _SLICED.fullmatch(wanted)
-    readings = [
-        (wanted, None, False),
-        *([(split[1], split[2], False), (split[1], split[2], True)] if split else []),
-    ]
+    readings = [(wanted, None, False), *([(split[1], split[2], False), (split[1], split[2], True)] if split else [])]
     for pattern, index, is_glob in [*readings, (wanted, None, True)]:
         found = [p for p in tensors if (fnmatch.fnmatchcase(p[0], pattern) if is_glob else p[0] == pattern)]
         if found and (
@@ -49,12 +46,9 @@ def _find(contents: Contents, wanted: str, options: Options) -> tuple[Children, 
             return found
         names |= dict.fromkeys(name for name, _ in tensors)
     plain = split[1] if (split := _SLICED.fullmatch(wanted)) else wanted
-    near = [name for name in names if plain in name][:5] or difflib.get_close_matches(
-        plain, list(names)[:20_000], 5, 0
-    )
+    near = [name for name in names if plain in name][:5] or difflib.get_close_matches(plain, list(names)[:20_000], 5, 0)
     raise TensorError(
-        f"no tensor matches '{wanted}'; "
-        + (f"the nearest names are {listed(near)}" if near else "it holds no tensors")
+        f"no tensor matches '{wanted}'; " + (f"the nearest names are {listed(near)}" if near else "it holds no tensors")
     )
 
 
@@ -62,20 +56,12 @@ def _parse_index(text: str, rank: int) -> list[Any]:
     parts: list[Any] = []
     try:
         for part in map(str.strip, text.rstrip(", ").split(",")):
-            bounds = (
-                [] if part == "..." else [int(bound) if bound.strip() else None for bound in part.split(":")]
-            )
-            if (
-                bounds == [None]
-                or len(bounds) > 3
-                or any((step or 1) < 0 or step == 0 for step in bounds[2:])
-            ):
+            bounds = [] if part == "..." else [int(bound) if bound.strip() else None for bound in part.split(":")]
+            if bounds == [None] or len(bounds) > 3 or any((step or 1) < 0 or step == 0 for step in bounds[2:]):
                 raise ValueError
             parts.append(... if not bounds else bounds[0] if len(bounds) == 1 else slice(*bounds))
     except ValueError:
-        raise UsageError(
-            f"[{text}] is no slice; write numbers, start:stop:step with a positive step, or ..."
-        ) from None
+        raise UsageError(f"[{text}] is no slice; write numbers, start:stop:step with a positive step, or ...") from None
     at = parts.index(...) if ... in parts else len(parts)
     given = parts[:at] + parts[at + 1 :]
     if len(given) > rank or ... in given:

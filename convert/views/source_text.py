@@ -59,10 +59,7 @@ class _Source:
         for token in _TOKEN.finditer(text):
             breaks = token[0].count("\n")
             if token.lastgroup == "string" and breaks:
-                inner, opening = (
-                    range(number + 1, min(number + 1 + breaks, len(self.lines))),
-                    self.lines[number],
-                )
+                inner, opening = (range(number + 1, min(number + 1 + breaks, len(self.lines))), self.lines[number])
                 is_docstring = number == first and opening.lstrip().lstrip("rRuU").startswith(token[0][:3])
                 if not is_docstring or any(
                     self.lines[i].strip() and _indent(self.lines[i]) < _indent(opening) for i in inner
@@ -92,10 +89,7 @@ def _distinct(contents: Contents) -> Iterator[tuple[SourceText, str]]:
     """StyleGAN repeats one module's text for each of its objects."""
     objects, texts = set(), set()
     for source in contents.sources:
-        if (
-            id(source.text) not in objects
-            and (key := (source.name, source.module, _text(source))) not in texts
-        ):
+        if id(source.text) not in objects and (key := (source.name, source.module, _text(source))) not in texts:
             texts.add(key)
             yield source, key[2]
         objects.add(id(source.text))

@@ -53,9 +53,7 @@ def _edges(tensor: TensorStorage, cut: list[bool]) -> Array:
     shape = tensor.shape
     if not any(cut):
         return values(tensor).reshape(shape)
-    kept = [
-        [*range(EDGE), *range(n - EDGE, n)] if c else list(range(n)) for n, c in zip(shape, cut, strict=True)
-    ]
+    kept = [[*range(EDGE), *range(n - EDGE, n)] if c else list(range(n)) for n, c in zip(shape, cut, strict=True)]
     runs = [(0, EDGE), (shape[-1] - EDGE, EDGE)] if cut[-1] else [(0, shape[-1])]
     steps = dense_strides(shape)[:-1]
     starts = [sum(map(math.prod, zip(index, steps, strict=True))) for index in itertools.product(*kept[:-1])]
@@ -73,11 +71,7 @@ def _body(tensor: TensorStorage) -> str:
     def block(part: Any, axis: int) -> str:
         if axis == len(cut):
             return text(part)
-        parts, indent, inner = (
-            [block(item, axis + 1) for item in part],
-            len(_OPENING) + axis,
-            len(cut) - axis - 1,
-        )
+        parts, indent, inner = ([block(item, axis + 1) for item in part], len(_OPENING) + axis, len(cut) - axis - 1)
         if cut[axis]:
             parts.insert(EDGE, "..." if inner else " ...")
         if not inner:

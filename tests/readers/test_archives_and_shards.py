@@ -100,9 +100,7 @@ def test_hundreds_of_shards_need_few_handles():
     resource = pytest.importorskip("resource")
     weights = {f"layer.{i}": torch.full((2,), i) for i in range(300)}
     sharded(suffix="bin", weights=weights)
-    finished(
-        "model", "out.safetensors", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48))
-    )
+    finished("model", "out.safetensors", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48)))
     assert_same(tensors_in("out.safetensors"), weights)
 
 

@@ -103,31 +103,20 @@ def test_an_undecodable_weight_is_never_omitted(refused):
 
 @pytest.mark.parametrize(
     "view",
-    [
-        (1, (4, 6), (6, 1)),
-        (0, (4, 6), (7, 1)),
-        (0, (25,), (1,)),
-        (-1, (2,), (1,)),
-        (5, (2,), (-1,)),
-        (0, (2,), ()),
-    ],
+    [(1, (4, 6), (6, 1)), (0, (4, 6), (7, 1)), (0, (25,), (1,)), (-1, (2,), (1,)), (5, (2,), (-1,)), (0, (2,), ())],
 )
 def test_views_are_checked_against_their_storage(view, refused):
     root = {"a.w": old.call("torch._utils._rebuild_tensor", old.storage(), *view)}
     assert "damaged" in refused(old.write_legacy("in.pth", root))
 
 
-@pytest.mark.parametrize(
-    "turn", [lambda x: x, lambda x: x.T, lambda x: x[5:]], ids=["plain", "transposed", "part"]
-)
+@pytest.mark.parametrize("turn", [lambda x: x, lambda x: x.T, lambda x: x[5:]], ids=["plain", "transposed", "part"])
 def test_a_flipped_bit_fails_the_checksum(turn, cli, refused):
     x = seeded(1500, 1000)
     flip(saved({"a.w": turn(x)}), raw(x[1400, :8]))
     assert "checksum mismatch" in refused("in.pth")
     assert "checksum mismatch" in refused("in.pth", "--type", "f16")
-    assert (
-        "warning: in.pth: checksum" in cli("in.pth", "out.safetensors", "--ignore-checksums", "--quiet").err
-    )
+    assert "warning: in.pth: checksum" in cli("in.pth", "out.safetensors", "--ignore-checksums", "--quiet").err
 
 
 def test_a_flipped_bit_in_a_name_fails_the_checksum(refused):

@@ -24,9 +24,7 @@ def test_every_safetensors_dtype_is_copied():
         header[dtype.name] = {"dtype": dtype.name, "shape": [2, 8], "data_offsets": offsets}
     write_safetensors("in.safetensors", header, np.random.default_rng(0).bytes(end))
     convert.convert("in.safetensors", "out.safetensors")
-    before, after = (
-        dict(safetensors.deserialize(Path(f"{n}.safetensors").read_bytes())) for n in ("in", "out")
-    )
+    before, after = (dict(safetensors.deserialize(Path(f"{n}.safetensors").read_bytes())) for n in ("in", "out"))
     assert after == before
 
 
@@ -77,9 +75,7 @@ def test_gguf_metadata_keeps_its_types():
 
 
 def test_safetensors_metadata_is_carried_but_never_stale():
-    save_file(
-        {"w": seeded(2)}, "in.safetensors", {"author": "é", "modelspec.hash_sha256": "0", "format": "np"}
-    )
+    save_file({"w": seeded(2)}, "in.safetensors", {"author": "é", "modelspec.hash_sha256": "0", "format": "np"})
     converted("in.safetensors")
     assert metadata_in("out.safetensors") == {"author": "é", "format": "pt"}
 

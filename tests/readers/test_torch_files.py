@@ -36,9 +36,7 @@ def views(draw):
     return torch.from_numpy(data.astype(np.uint8)).view(dtype).as_strided(shape, strides, offset)
 
 
-plain_values = (
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5) | st.binary(max_size=5)
-)
+plain_values = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5) | st.binary(max_size=5)
 nestings = st.recursive(
     views() | plain_values,
     lambda inner: (
@@ -68,22 +66,13 @@ def test_any_range_of_a_view_can_be_read(view, data):
     start = data.draw(st.integers(0, view.numel()))
     count = data.draw(st.integers(0, view.numel() - start))
     with convert.open(saved(view)) as checkpoint:
-        assert (
-            checkpoint.tensors[0].read(start, count)
-            == raw(view)[start * view.itemsize :][: count * view.itemsize]
-        )
+        assert checkpoint.tensors[0].read(start, count) == raw(view)[start * view.itemsize :][: count * view.itemsize]
 
 
 @both_containers
 def test_shared_storages_scalars_and_empty_tensors(legacy):
     base = seeded(6, 8)
-    weights = {
-        "a.w": base,
-        "a.tied": base,
-        "b.part": base[2:, ::3],
-        "c.scalar": base[1, 1],
-        "d.none": base[:0],
-    }
+    weights = {"a.w": base, "a.tied": base, "b.part": base[2:, ::3], "c.scalar": base[1, 1], "d.none": base[:0]}
     weights["e.expanded"] = base[:1].expand(5, 8)
     assert_same(converted(saved(weights, legacy=legacy)), weights)
 
@@ -150,9 +139,7 @@ def test_quantized_tensors_become_f32(legacy, cli):
     weights = {
         "a.tensor": torch.quantize_per_tensor(x, 0.03, 5, torch.qint8),
         "a.unsigned": torch.quantize_per_tensor(x, 0.02, 128, torch.quint8).t(),
-        "a.rows": torch.quantize_per_channel(
-            x, x.abs().amax(1).double() / 99, torch.arange(4), 0, torch.qint8
-        ),
+        "a.rows": torch.quantize_per_channel(x, x.abs().amax(1).double() / 99, torch.arange(4), 0, torch.qint8),
         "a.columns": torch.quantize_per_channel(x, torch.full((6,), 0.1), torch.arange(6), 1, torch.quint8),
     }
     assert "decoded to F32" in cli(saved(weights, legacy=legacy), "o.safetensors").err
@@ -178,22 +165,14 @@ def test_sparse_tensors_become_dense(legacy):
 
 def test_nested_tensors_become_their_parts():
     parts = [seeded(2, 3), seeded(4, 3, seed=1)]
-    root = {
-        "s": torch.nested.nested_tensor(parts),
-        "j": torch.nested.nested_tensor(parts, layout=torch.jagged),
-    }
+    root = {"s": torch.nested.nested_tensor(parts), "j": torch.nested.nested_tensor(parts, layout=torch.jagged)}
     assert_same(converted(saved(root)), named({"s": parts, "j": parts}))
 
 
 @pytest.mark.parametrize("protocol", range(6))
 def test_plain_pickles_of_arrays_and_tensors(protocol):
     x = seeded(300, 200).numpy()
-    arrays = {
-        "c": x,
-        "fortran": np.asfortranarray(x),
-        "big": x.astype(">f8"),
-        "ints": np.arange(5, dtype=">i2"),
-    }
+    arrays = {"c": x, "fortran": np.asfortranarray(x), "big": x.astype(">f8"), "ints": np.arange(5, dtype=">i2")}
     root = arrays | {"torch": seeded(3, 2).T, "scalar": np.float32(2), "words": np.array(["a", "b"])}
     Path("in.pkl").write_bytes(pickle.dumps(root, protocol))
     native = {name: torch.tensor(a.astype(a.dtype.newbyteorder("="))) for name, a in arrays.items()}
@@ -265,13 +244,9 @@ def test_python_2_module_with_old_tensor_classes():
         "bias": old.call("torch.autograd.variable.Variable", state=(bias, None, None, True, False)),
     }
     cls = old.reference(("module", old.name("__main__.Net"), "net.py", "class Net: pass"))
-    root = old.module(
-        cls, modules={"café": old.module(old.name("torch.nn.modules.linear.Linear"), parameters)}
-    )
+    root = old.module(cls, modules={"café": old.module(old.name("torch.nn.modules.linear.Linear"), parameters)})
     x = torch.arange(24.0)
-    assert_same(
-        converted(old.write_legacy("in.pth", root)), {"café.weight": x.view(4, 6), "café.bias": x[11:19:2]}
-    )
+    assert_same(converted(old.write_legacy("in.pth", root)), {"café.weight": x.view(4, 6), "café.bias": x[11:19:2]})
 
 
 def test_tar_format():
@@ -280,9 +255,7 @@ def test_tar_format():
     assert_same(converted("in.pth"), {"a.w": x.view(4, 6), "b.w": x[11:17].view(2, 3).T})
 
 
-@pytest.mark.parametrize(
-    "name", ["my model (1).PTH", "模型.gguf", "a@b.zip", "no-suffix", "[x]*.pt", "-dash"]
-)
+@pytest.mark.parametrize("name", ["my model (1).PTH", "模型.gguf", "a@b.zip", "no-suffix", "[x]*.pt", "-dash"])
 def test_any_file_name(name):
     weights = {"a.w": seeded(2)}
     Path(saved(weights)).rename(name)

@@ -60,9 +60,7 @@ def _common(*kinds: Any) -> Any:
 def _spread(context: Any, builder: Any, value: Any, kind: Any, lanes: Any) -> Any:
     if kind == lanes:
         return value
-    one = builder.insert_element(
-        lanes.vector(None), context.cast(builder, value, kind, lanes.scalar), _index(0)
-    )
+    one = builder.insert_element(lanes.vector(None), context.cast(builder, value, kind, lanes.scalar), _index(0))
     return builder.shuffle_vector(one, one, _indices([0] * WIDTH))
 
 
@@ -88,9 +86,7 @@ def _define(result: Callable[..., Any], emit: Callable[..., Any], count: int, ke
     type_callable(key or name)(lambda _: typers[count])
     shapes = [[types.Any] * count]
     if key:
-        shapes = (
-            [[_Lanes, _Lanes], [_Lanes, types.Number], [types.Number, _Lanes]] if count == 2 else [[_Lanes]]
-        )
+        shapes = [[_Lanes, _Lanes], [_Lanes, types.Number], [types.Number, _Lanes]] if count == 2 else [[_Lanes]]
     for shape in shapes:
         lower_builtin(key or name, *shape)(lower)
     return name
@@ -142,13 +138,10 @@ def _extreme(sign: str) -> Any:
 minimum, maximum = _extreme("<"), _extreme(">")
 fma = _lanewise(3, lambda b, x, y, z: _llvm(b, "fma.v16f32", x.type, x, y, z))  # x * y + z, rounded once
 rint = _lanewise(1, lambda b, x: _llvm(b, "rint.v16f32", x.type, x))
-sqrt = _lanewise(1, lambda b, x: _llvm(b, "sqrt.v16f32", x.type, x))
 truncate = _lanewise(1, lambda b, x: b.fptosi(x, _INTS.vector), gives=_INTS)
 bits_of = _lanewise(1, lambda b, x: b.bitcast(x, _INTS.vector), gives=_INTS)
 from_bits = _lanewise(1, None, lambda b, x: b.bitcast(x, _FLOATS.vector), gives=_FLOATS)
-largest = _lanewise(
-    1, None, lambda b, x: _llvm(b, "vector.reduce.smax.v16i32", ir.IntType(32), x), types.int32
-)
+largest = _lanewise(1, None, lambda b, x: _llvm(b, "vector.reduce.smax.v16i32", ir.IntType(32), x), types.int32)
 # One bit for each lane of a comparison, the first lane lowest.
 mask_bits = _lanewise(1, None, lambda b, x: b.bitcast(x, ir.IntType(WIDTH)), types.uint16)
 
@@ -159,9 +152,7 @@ lane = _define(lambda x, _: x.scalar, lambda c, b, kinds, x, index: b.extract_el
 
 def _where(context: Any, builder: Any, kinds: Any, mask: Any, *choices: Any) -> Any:
     lanes = _common(*kinds[1:])
-    return builder.select(
-        mask, *(_spread(context, builder, *p, lanes) for p in zip(choices, kinds[1:], strict=True))
-    )
+    return builder.select(mask, *(_spread(context, builder, *p, lanes) for p in zip(choices, kinds[1:], strict=True)))
 
 
 where = _define(lambda _, yes, no: _common(yes, no), _where, 3)

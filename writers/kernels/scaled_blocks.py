@@ -70,16 +70,12 @@ _FORMATS = {
 
 def encoder(dtype: DType, weighted: bool) -> Kernel:
     length, middle, lowest, pack_block = _FORMATS[dtype]
-    size, groups, reaches, steps = dtype.block_nbytes, 256 // length, REACHES[dtype, weighted], STEPS[dtype]
+    size, groups, reaches, steps = dtype.block_nbytes, 256 // length, REACHES[dtype, weighted], STEPS[dtype, weighted]
     nearest = iq4.nearest if dtype is DType.IQ4_XS else uniform(-middle, middle - 1)
     code_of = iq4.code_of if dtype is DType.IQ4_XS else inline(lambda t: nearest(t) + middle)
 
     def kernel(source: Pointer, out: Pointer, importance: Pointer, count: int) -> bool:
-        tile, codes, multiples = (
-            Tile(float_rows(32), float_rows(32), length, weighted),
-            int_rows(32),
-            int_rows(1),
-        )
+        tile, codes, multiples = (Tile(float_rows(32), float_rows(32), length, weighted), int_rows(32), int_rows(1))
         for first in range(0, count, length * WIDTH):
             finite = fill(tile, advance(source, first), advance(importance, first))
             scale = fit_scale(tile, nearest, reaches)
@@ -91,9 +87,7 @@ def encoder(dtype: DType, weighted: bool) -> Kernel:
             store(multiples, 0, truncate(multiple))
             for group in range(0, WIDTH, groups):
                 block = advance(out, (first + group * length) // 256 * size)
-                pack_block(
-                    block, lane(d_bits, group), advance(multiples, group), advance(codes, group * length)
-                )
+                pack_block(block, lane(d_bits, group), advance(multiples, group), advance(codes, group * length))
         return True
 
     return kernel

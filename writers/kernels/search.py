@@ -205,9 +205,7 @@ def fit_multiple(
 
 
 @inline
-def write_codes(
-    codes: Pointer, source: Pointer, length: int, code_of: Nearest, scale: Floats, base: Floats
-) -> None:
+def write_codes(codes: Pointer, source: Pointer, length: int, code_of: Nearest, scale: Floats, base: Floats) -> None:
     """Each value's code, back in the order of the source."""
     inverse = reciprocal(scale)
     for group in range(WIDTH):

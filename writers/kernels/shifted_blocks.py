@@ -28,17 +28,7 @@ from writers.kernels.lanes import (
     where,
 )
 from writers.kernels.packing import pack, put16
-from writers.kernels.search import (
-    Nearest,
-    Tile,
-    as_unit,
-    error_of,
-    fill,
-    fit_line,
-    reciprocal,
-    uniform,
-    write_codes,
-)
+from writers.kernels.search import Nearest, Tile, as_unit, error_of, fill, fit_line, reciprocal, uniform, write_codes
 from writers.kernels.tuning import MARGINS, PAIR_STEPS
 
 
@@ -76,19 +66,13 @@ def _pack_q5_k(out: Pointer, d: int, m: int, a: Pointer, b: Pointer, codes: Poin
 
 @inline
 def _fit_pair(
-    tile: Tile,
-    nearest: Nearest,
-    line: tuple[Floats, Floats, Floats],
-    d: Floats,
-    m: Floats,
-    most: float,
-    steps: tuple[tuple[float, float], ...],
+    tile: Tile, nearest: Nearest, line: tuple[Floats, Floats, Floats], d: Floats, m: Floats, most: float
 ) -> tuple[Floats, Floats]:
-    """The best whole (a, b) near the ideal line. Each of `steps` moves a, and then b, before rounding."""
+    """The best whole (a, b) near the ideal line."""
     scale, base, level = line
     per_d, per_m = reciprocal(d), reciprocal(m)
     best_a, best_b, least = floats(0.0), floats(0.0), floats(3e38)
-    for step_a, step_b in steps:
+    for step_a, step_b in PAIR_STEPS:
         a = rint(minimum(maximum(fma(scale, per_d, step_a), 0.0), most))
         drop = fma(a * d - scale, level, -base)  # keeps the group's mean where it was
         b = rint(minimum(maximum(fma(drop, per_m, step_b), 0.0), most))
@@ -108,12 +92,7 @@ _FORMATS = {
 
 def encoder(dtype: DType, weighted: bool) -> Kernel:
     length, top, most, pack_block = _FORMATS[dtype]
-    size, groups, margins, steps = (
-        dtype.block_nbytes,
-        256 // length,
-        MARGINS[dtype, weighted],
-        PAIR_STEPS[dtype],
-    )
+    size, groups, margins = dtype.block_nbytes, 256 // length, MARGINS[dtype, weighted]
     nearest = uniform(0.0, top)
 
     def kernel(source: Pointer, out: Pointer, importance: Pointer, count: int) -> bool:
@@ -125,7 +104,7 @@ def encoder(dtype: DType, weighted: bool) -> Kernel:
             m, m_bits, m_fits = as_unit(group_maximum(-line[1], groups) / most)
             if not (finite and d_fits and m_fits):
                 return False
-            a, b = _fit_pair(tile, nearest, line, d, m, most, steps)
+            a, b = _fit_pair(tile, nearest, line, d, m, most)
             write_codes(codes, advance(source, first), length, nearest, a * d, -(b * m))
             store(pairs, 0, truncate(a))
             store(pairs, WIDTH, truncate(b))

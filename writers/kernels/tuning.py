@@ -1,23 +1,52 @@
+"""The candidates that each type's search tries. More of them cost time in proportion, and gain less and less.
+
+They were chosen with `make bench ONLY='quantizers divergence'`. Keys are (type, whether importances are given):
+with importances it pays to clip an unimportant extreme, so those searches reach further.
+"""
+
 import itertools
+from typing import TypeVar
 
-from readers.dtypes import DType as T
+from readers.dtypes import DType
+
+_Candidates = TypeVar("_Candidates")
 
 
-def both(d):
-    return {(k, w): v for k, v in d.items() for w in (False, True)}
+def _either(dtype: DType, candidates: _Candidates) -> dict[tuple[DType, bool], _Candidates]:
+    return {(dtype, False): candidates, (dtype, True): candidates}
 
 
-REACHES = both(
-    {
-        T.Q4_0: (-7.0, -7.4, -7.7, -8.0, -8.3, -8.7),
-        T.Q5_0: (-14.8, -15.2, -15.6, -15.9, -16.2, -16.6),
-        T.IQ4_NL: (-140.0, -132.0, -124.0, -116.0, -105.0, 105.0, 113.0, 122.0),
-        T.IQ4_XS: (-140.0, -130.0, -120.0, -105.0, 105.0, 113.0, 122.0),
-        T.Q3_K: (-3.3, -3.7, -4.1, -4.5),
-        T.Q6_K: (-31.5,),
-    }
-)
-STEPS = {T.Q3_K: (0.0, -1.0, 1.0), T.Q6_K: (0.0, -1.0, 1.0, -2.0, 2.0, 3.0, 4.0), T.IQ4_XS: (0.0, -1.0, 1.0)}
-g = tuple(itertools.product((-0.35, 0.0, 0.35), repeat=2))
-MARGINS = both(dict.fromkeys((T.Q4_1, T.Q5_1, T.Q2_K, T.Q4_K, T.Q5_K), g))
-PAIR_STEPS = dict.fromkeys((T.Q2_K, T.Q4_K, T.Q5_K), ((-0.5, -0.5), (-0.5, 0.5), (0.5, -0.5), (0.5, 0.5)))
+def _grid(*values: float) -> tuple[tuple[float, float], ...]:
+    return tuple(itertools.product(values, values))
+
+
+# Where a group's value of largest size is put, in levels. The negative side has one level more.
+REACHES: dict[tuple[DType, bool], tuple[float, ...]] = {
+    **_either(DType.Q4_0, (-7.0, -7.4, -7.7, -8.0, -8.3, -8.7)),
+    **_either(DType.Q5_0, (-14.8, -15.2, -15.6, -15.9, -16.2, -16.6)),
+    **_either(DType.IQ4_NL, (-140.0, -132.0, -124.0, -116.0, -105.0, 105.0, 113.0, 122.0)),
+    **_either(DType.IQ4_XS, (-140.0, -130.0, -120.0, -105.0, 105.0, 113.0, 122.0)),
+    (DType.Q3_K, False): (-3.3, -3.7, -4.1, -4.5),
+    (DType.Q3_K, True): (-3.0, -3.35, -3.7, -4.05, -4.4, -4.8, -5.3),
+    # At six bits the fit is too rough to follow; trying whole multiples directly does better.
+    **_either(DType.Q6_K, (-31.5,)),
+}
+
+# Whole multiples of a block's unit that are tried around a group's ideal scale; positive is away from zero.
+STEPS: dict[tuple[DType, bool], tuple[float, ...]] = {
+    **_either(DType.Q3_K, (0.0, -1.0, 1.0)),
+    **_either(DType.IQ4_XS, (0.0, -1.0, 1.0)),
+    (DType.Q6_K, False): (0.0, -1.0, 1.0, -2.0, 2.0, 3.0, 4.0, 5.0),
+    (DType.Q6_K, True): (0.0, -1.0, 1.0, -2.0, 2.0, -3.0, 3.0, 4.0, 5.0, 6.0, 7.0),
+}
+
+# How far a group's range overhangs the lowest and the highest level. Below -0.5, that level goes unused.
+MARGINS: dict[tuple[DType, bool], tuple[tuple[float, float], ...]] = {
+    **{(dtype, False): _grid(-0.6, -0.25, 0.05, 0.35) for dtype in (DType.Q4_1, DType.Q5_1)},
+    **{(dtype, True): _grid(-0.6, -0.3, 0.0, 0.3, 0.6) for dtype in (DType.Q4_1, DType.Q5_1)},
+    **{(dtype, False): _grid(-0.35, 0.0, 0.35) for dtype in (DType.Q2_K, DType.Q4_K, DType.Q5_K)},
+    **{(dtype, True): _grid(-0.35, 0.0, 0.35, 0.8) for dtype in (DType.Q2_K, DType.Q4_K, DType.Q5_K)},
+}
+
+# Added to the ideal scale and minimum before each is rounded: the four whole pairs around them.
+PAIR_STEPS = _grid(-0.5, 0.5)

@@ -1,0 +1,44 @@
+"""Real weights for the quantizer benchmarks, and our encoders called as ggml's are."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors import safe_open
+
+from readers.dtypes import DType
+from readers.tensor import Array
+from writers.encode import SEARCHED, run_kernel
+
+GPT2, SMOL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODELS = (GPT2, SMOL, "google/flan-t5-base", "google/vit-base-patch16-224")
+TYPES = [dtype for dtype in DType if dtype in SEARCHED]
+
+
+def is_linear(name: str, shape: tuple[int, ...]) -> bool:
+    return len(shape) == 2 and shape[0] * shape[1] >= 1 << 16 and bool(re.search(r"\.\d+\..*weight$", name))
+
+
+def in_rows(weight: Array, dtype: DType) -> Array:
+    """Where a row is no whole number of blocks, blocks run on into the next row, for both quantizers."""
+    return weight if weight.shape[1] % dtype.block == 0 else weight.reshape(-1, dtype.block)
+
+
+def sample(model: str, share: int) -> Iterator[Array]:
+    """Runs of four rows, one in `share`, of every linear layer."""
+    with safe_open(hf_hub_download(model, "model.safetensors"), "pt") as file:
+        for name in file.keys():  # noqa: SIM118
+            if is_linear(name, tuple(file.get_slice(name).get_shape())):
+                weight = file.get_tensor(name).to(torch.float32).numpy()
+                yield weight[np.arange(len(weight)) // 4 % share == 0]
+
+
+def ours(x: Array, dtype: DType, weights: Array | None = None, out: Array | None = None) -> Array:
+    """`weights` has one importance for each value."""
+    out = np.zeros(dtype.nbytes(x.size), np.uint8) if out is None else out
+    given = None if weights is None else weights.data.cast("B")
+    if not run_kernel(DType.F32, x.data.cast("B"), dtype, out.data, given):
+        raise ValueError(f"the weights do not fit {dtype}")
+    return out

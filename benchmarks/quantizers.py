@@ -1,0 +1,131 @@
+"""Our quantizers beside ggml's: speed, error, threads and importance matrices."""
+
+import functools
+import itertools
+import math
+import os
+import statistics
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.measure import goal, table
+from benchmarks.models import MODELS, TYPES, in_rows, ours, sample
+from readers.dtypes import DType
+from readers.tensor import CHUNK_VALUES, Array
+from tests import ggml_peer
+
+SHARE = 16
+SPREADS = (0.3, 1.0, 2.0)  # of the logarithms of the importances
+PLOT = Path("build/quantizers.svg")
+# GGML_LIBRARY may name a second build of ggml; the faster one counts.
+PEERS = {None, os.environ.get("GGML_LIBRARY")}
+ONES = np.ones(1 << 16, np.float32)
+
+
+class Result(NamedTuple):
+    """Millions of weights a second, and relative RMSE, for ours, ggml with all ones, and ggml plain."""
+
+    speeds: list[float]
+    errors: list[float]
+
+
+def _fastest(*jobs: Callable[[], object], rounds: int = 3) -> list[float]:
+    times: list[list[float]] = [[] for _ in jobs]
+    for _, (job, found) in itertools.product(range(rounds), zip(jobs, times, strict=True)):
+        started = time.perf_counter()
+        job()
+        found.append(time.perf_counter() - started)
+    return list(map(min, times))
+
+
+def _error(x: Array, packed: Array, dtype: DType, weights: Array | float = 1.0) -> float:
+    return float((np.square(ggml_peer.dequantize(packed, dtype).reshape(x.shape) - x) * weights).sum(dtype="f8"))
+
+
+def _compare(matrices: list[Array], dtype: DType) -> Result:
+    ours(matrices[0], dtype)
+    seconds, errors = np.zeros(3), np.zeros(3)
+    for x in (in_rows(matrix, dtype) for matrix in matrices):
+        outs = np.ones((3, dtype.nbytes(x.size)), np.uint8)
+        peers = [
+            functools.partial(ggml_peer.quantize, x, dtype, importance, path, out)
+            for importance, out in ((ONES, outs[1]), (None, outs[2]))
+            for path in PEERS
+        ]
+        own, *theirs = _fastest(functools.partial(ours, x, dtype, out=outs[0]), *peers, rounds=2)
+        seconds += own, *np.reshape(theirs, (2, -1)).min(axis=1)
+        errors += [_error(x, out, dtype) for out in outs]
+    signal = sum(float(np.square(x).sum(dtype="f8")) for x in matrices)
+    return Result(list(sum(x.size for x in matrices) / seconds / 1e6), list(np.sqrt(errors / signal)))
+
+
+def _weighted_ratio(matrices: list[Array], dtype: DType, spread: float) -> float:
+    random, own, peer = np.random.default_rng(0), 0.0, 0.0
+    for x in (in_rows(matrix[::4].copy(), dtype) for matrix in matrices if matrix[::4].size % 256 == 0):
+        columns = random.lognormal(0, spread, x.shape[1]).astype(np.float32)
+        own += _error(x, ours(x, dtype, np.tile(columns, len(x))), dtype, columns)
+        peer += _error(x, ggml_peer.quantize(x, dtype, columns), dtype, columns)
+    return math.sqrt(own / peer)
+
+
+def _second_thread(values: Array, dtype: DType) -> float:
+    chunks = list(values[: len(values) - len(values) % CHUNK_VALUES].reshape(-1, CHUNK_VALUES)) * 8
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(2) as two:
+        alone, together = _fastest(
+            *(lambda pool=pool: list(pool.map(ours, chunks, itertools.repeat(dtype))) for pool in (one, two)), rounds=5
+        )
+    return alone / together
+
+
+def _plot(means: dict[DType, Result]) -> None:
+    from matplotlib import pyplot, ticker
+
+    pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "plot"}
+    figure, axes = pyplot.subplots(figsize=(8, 5), layout="constrained")
+    for dtype, (speeds, errors) in means.items():
+        axes.plot(speeds[:2], errors[:2], color="0.85", zorder=0)
+        axes.annotate(dtype.name, (speeds[0], errors[0]), (6, -3), textcoords="offset points", fontsize=8)
+    for at, (label, marker) in enumerate([("ours", "o"), ("ggml, all ones", "s"), ("ggml, no matrix", "x")]):
+        axes.scatter(
+            *zip(*((r.speeds[at], r.errors[at]) for r in means.values()), strict=True), 24, marker=marker, label=label
+        )
+    axes.set(xscale="log", yscale="log", xlabel="million weights a second, one thread", ylabel="relative RMSE")
+    axes.set_yticks([0.02, 0.04, 0.08, 0.16, 0.32], minor=False)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set(major_formatter=ticker.FormatStrFormatter("%g"), minor_formatter=ticker.NullFormatter())
+    axes.margins(x=0.1)
+    axes.legend(loc="upper center", ncols=3, bbox_to_anchor=(0.5, 1.09), frameon=False)
+    figure.savefig(PLOT, metadata={"Date": None, "Creator": None})
+
+
+def run(folder: Path) -> None:
+    models = [list(sample(model, SHARE)) for model in MODELS]
+    results = {dtype: [_compare(matrices, dtype) for matrices in models] for dtype in TYPES}
+    means = {dtype: Result(*np.exp(np.log(found).mean(axis=0))) for dtype, found in results.items()}
+    flat = np.concatenate([x.reshape(-1) for x in models[0]])
+    speed_rows, error_rows, speedups = [], [], []
+    for dtype, found in results.items():
+        least, threads = min(r.speeds[0] / r.speeds[1] for r in found), _second_thread(flat, dtype)
+        ratios = [r.errors[0] / min(r.errors[1:]) for r in found]
+        weighted = max(_weighted_ratio(matrices, dtype, spread) for matrices in models for spread in SPREADS)
+        speedups.append(least)
+        speed_rows.append(
+            [dtype, *(f"{s:.{int(s < 100)}f}" for s in means[dtype].speeds), f"{least:.0f}", f"{threads:.2f}"]
+        )
+        error_rows.append([dtype, f"{means[dtype].errors[0]:.4f}", *(f"{r:.3f}" for r in (*ratios, weighted))])
+        goal(f"{dtype} speed", least >= (25 if dtype is DType.Q4_K else 8))
+        goal(f"{dtype} on two threads", threads >= 1.7)
+        goal(f"{dtype} error", max(*ratios, weighted) <= 1)
+    head = ["Type", "Ours", "ggml, all ones", "ggml, no matrix", "Ours / all ones, worst model", "Two threads / one"]
+    table("Million weights a second, one thread", head, speed_rows)
+    print(f"\nOurs / all ones, geometric mean: {statistics.geometric_mean(speedups):.0f}")
+    goal("mean speed", statistics.geometric_mean(speedups) >= 20)
+    head = ["Type", "Our relative RMSE", *(model.split("/")[1] for model in MODELS), "With importances, worst"]
+    table("Our RMSE over that of ggml's better mode", head, error_rows)
+    _plot(means)
+    print(f"\nThe plot is {PLOT}.")

@@ -1,0 +1,85 @@
+import pytest
+
+from convert.models.families import FAMILIES
+from convert.models.parts import DIFFUSION
+from convert.models.recognise import recognise_shapes
+
+CROSS = "input_blocks.4.1.transformer_blocks.0.attn2.to_k.weight"
+# Names as each family's own checkpoints have them; `:n` gives a weight n columns.
+KNOWN = [
+    ("SD 1", "sd1", f"{CROSS}:768"),
+    ("SD 2", "sd1", f"{CROSS}:1024"),
+    ("SDXL", "sdxl", f"{CROSS}:2048 label_emb.0.0.weight"),
+    ("SDXL", "sdxl", "down_blocks.0.downsamplers.0.conv.weight add_embedding.linear_1.weight"),
+    ("SD3", "sd3", "joint_blocks.0.x_block.attn.qkv.weight"),
+    ("Flux 1", "flux", "double_blocks.0.img_attn.proj.weight txt_in.weight:4096"),
+    ("Flux 2", "flux", "double_blocks.0.img_attn.proj.weight double_stream_modulation_img.lin.weight"),
+    ("Chroma", "flux", "double_blocks.0.img_attn.proj.weight distilled_guidance_layer.in_proj.weight"),
+    ("LongCat", "flux", "double_blocks.0.img_attn.proj.weight txt_in.weight:3584"),
+    ("Wan", "wan", "blocks.0.cross_attn.norm_k.weight head.modulation"),
+    (
+        "HunyuanVideo",
+        "hyvid",
+        "double_blocks.0.img_attn_proj.weight txt_in.individual_token_refiner.blocks.1.self_attn_qkv.weight",
+    ),
+    ("LTX", "ltxv", "adaln_single.emb.timestep_embedder.linear_2.weight transformer_blocks.27.scale_shift_table"),
+    (
+        "Qwen-Image",
+        "qwen_image",
+        "transformer_blocks.0.img_mod.1.weight transformer_blocks.0.attn.norm_added_k.weight img_in.weight:64",
+    ),
+    ("Mage-Flow", None, "transformer_blocks.0.img_mod.1.weight img_in.weight:128"),
+    ("Z-Image", "lumina2", "cap_embedder.0.weight cap_embedder.1.weight:2560 context_refiner.0.attention.qkv.weight"),
+    ("AuraFlow", "aura", "double_layers.3.modX.1.weight"),
+    (
+        "HiDream-I1",
+        "hidream",
+        "caption_projection.0.linear.weight double_stream_blocks.0.block.ff_i.shared_experts.w3.weight",
+    ),
+    ("Cosmos", "cosmos", "blocks.0.mlp.layer1.weight blocks.0.adaln_modulation_cross_attn.1.weight"),
+    ("ERNIE-Image", None, "layers.0.adaLN_sa_ln.weight"),
+]
+COMPONENTS = [
+    ("vae", "encoder.conv_in.weight decoder.conv_in.weight"),
+    ("clip_l", "text_model.embeddings.token_embedding.weight:768"),
+    ("clip_g", "token_embedding.weight:1280 transformer.resblocks.0.ln_1.weight"),
+    ("t5xxl", "encoder.block.0.layer.0.SelfAttention.q.weight shared.weight"),
+    ("controlnet", f"control_model.input_hint_block.0.weight control_model.{CROSS}"),
+    ("lora", "lora_unet_a.lora_up.weight lora_unet_a.lora_down.weight lora_unet_a.alpha"),
+    ("lora", "transformer.double_blocks.0.a.lora_A.weight transformer.double_blocks.0.a.lora_B.weight"),
+    ("upscaler", "conv_first.weight body.0.rdb1.conv1.weight"),
+    ("embedding", "emb_params:768"),
+    ("embedding", "clip_l:768 clip_g:1280"),
+    ("llama.cpp", "token_embd.weight blk.0.attn_q.weight"),
+]
+
+
+def recognised(names, prefix=""):
+    pairs = (name.partition(":") for name in names.split())
+    return recognise_shapes({prefix + name: (2, int(columns or 2)) for name, _, columns in pairs})
+
+
+@pytest.mark.parametrize("prefix", ["", "model.diffusion_model.", "net.", "module."])
+@pytest.mark.parametrize(("name", "label", "names"), KNOWN)
+def test_diffusion_models(name, label, names, prefix):
+    model = recognised(names, prefix)
+    assert (model.family.name, model.family.label, model.kind, model.prefix) == (name, label, DIFFUSION, prefix)
+
+
+@pytest.mark.parametrize(("kind", "names"), COMPONENTS)
+def test_components(kind, names):
+    assert recognised(names).kind == kind
+
+
+@pytest.mark.parametrize(
+    "names",
+    ["conv1.weight layer1.0.conv1.weight", "h.0.attn.c_attn.weight wte.weight", "blocks.0.attn.qkv.weight pos_embed"],
+)
+def test_other_models_are_left_alone(names):
+    assert recognised(names) is None
+
+
+def test_no_row_is_hidden_by_an_earlier_one():
+    for family in FAMILIES:
+        wide = "{}:{}".format(*family.columns) if family.columns else ""
+        assert recognised(f"{family.telltales} {wide}").family == family

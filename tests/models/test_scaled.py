@@ -1,0 +1,56 @@
+import json
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from tests.support import Gguf, assert_same, converted, metadata_in, seeded, tensors_in
+
+CODES = (seeded(1100, 256) * 100).clamp(-448, 448).to(torch.float8_e4m3fn)
+ROWS = seeded(1100, 1).abs() / 1000
+BYTES = torch.ones(8, dtype=torch.uint8)
+SCALED = {
+    "older": {
+        "l.scale_weight": torch.tensor(0.001),
+        "l.scale_input": torch.tensor(2.0),
+        "scaled_fp8": CODES[0, :2].clone(),
+    },
+    "newer": {"l.weight_scale": torch.tensor([0.001]), "l.input_scale": torch.tensor(2.0), "l.comfy_quant": BYTES},
+    "per row": {"l.weight_scale": ROWS},
+    "per row, flat": {"l.weight_scale": ROWS.reshape(-1)},
+}
+UNDECODABLE = {
+    "block-wise": {"l.weight": CODES, "l.weight_scale_inv": seeded(9, 2)},
+    "two scales": {"l.weight": CODES, "l.weight_scale": ROWS, "l.weight_scale_2": seeded()},
+    "per column": {"l.weight": CODES, "l.weight_scale": seeded(1, 256)},
+    "NF4": {"l.weight": BYTES, "l.weight.absmax": seeded(1), "l.weight.quant_state.bitsandbytes__nf4": BYTES.clone()},
+}
+
+
+@pytest.mark.parametrize("companions", SCALED.values(), ids=SCALED)
+def test_a_scale_is_copied_or_folded_in(cli, companions):
+    layers = {"_quantization_metadata": json.dumps({"layers": {"l": {"format": "float8_e4m3fn"}}})}
+    save_file(tensors := {"l.weight": CODES} | companions, "in.safetensors", layers)
+    assert_same(converted("in.safetensors"), tensors)
+    assert metadata_in("out.safetensors") == layers | {"format": "pt"}
+    true = CODES.float() * next(iter(companions.values())).reshape(-1, 1)
+    assert_same(converted("in.safetensors", type="bf16"), {"l.weight": true.bfloat16()})
+    assert metadata_in("out.safetensors") == {"format": "pt"}
+    assert_same(converted("in.safetensors", target="sd.cpp"), {"l.weight": true.half()})
+    assert_same(converted("in.safetensors", type="f32", include="l.weight", add_prefix="x."), {"x.l.weight": true})
+    cli("in.safetensors", "out.gguf")
+    assert (
+        list(Gguf("out.gguf").types) == ["l.weight"]
+        and (Gguf("out.gguf").values("l.weight") == true.half().numpy()).all()
+    )
+    cli("verify", "in.safetensors", "out.gguf")
+
+
+@pytest.mark.parametrize("tensors", UNDECODABLE.values(), ids=UNDECODABLE)
+def test_other_schemes_are_copied_and_never_retyped(cli, refused, tensors):
+    save_file(tensors, "in.safetensors")
+    for arguments in (["--type", "f16"], ["--target", "sd.cpp"]):
+        assert "cannot be decoded" in refused("in.safetensors", *arguments)
+    assert "l.weight" in refused("in.safetensors", out="out.gguf")
+    cli("in.safetensors", "out.safetensors")
+    assert_same(tensors_in("out.safetensors"), tensors)
