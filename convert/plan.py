@@ -135,6 +135,7 @@ def _check_for_gguf(plan: Plan) -> None:
             raise TensorError(cause, tensor=long[0])
         plan.remarks.warnings.append(f"stock ggml reads names of up to {most} bytes, and not: {listed(long, 2)}")
     if plan.target == "sd.cpp" and "general.architecture" in plan.metadata:
-        packed = [i.name for i in plan.items if i.dtype is DType.BF16 and len(i.tensor.shape) > 1]
-        if bare := [name for name in packed if not name.endswith("weight")]:
-            plan.remarks.notes.append(f"ComfyUI-GGUF cannot use BF16 for {listed(bare, 2)}; --type bf16 widens those")
+        # It treats BF16 as packed, and unpacks only the weights of linear layers and 2-D convolutions.
+        packed = [i for i in plan.items if i.dtype is DType.BF16 and len(i.tensor.shape) > 1]
+        if bare := [i.name for i in packed if not i.name.endswith("weight") or len(i.tensor.shape) % 2]:
+            plan.remarks.notes.append(f"ComfyUI-GGUF cannot use BF16 for {listed(bare, 2)}; --type bf16 changes those")

@@ -1,5 +1,6 @@
 """Which tensors of a saved object are the model, and what each is called."""
 
+import math
 import re
 import shlex
 from dataclasses import dataclass, field
@@ -64,10 +65,10 @@ def is_weights(tree: Tree, node: Any) -> bool:
     return is_mapping(node) and any("." in name and isinstance(v, TENSOR_TYPES) for name, v in tree.children(node))
 
 
-def _weight(tree: Tree, node: Any, above: tuple[Any, ...]) -> float | None:
-    """Tensor bytes outside optimizer state, or None if there are no such tensors."""
+def _weight(tree: Tree, node: Any, above: tuple[Any, ...], unreadable: float = math.inf) -> float | None:
+    """Tensor bytes outside optimizer state, or None if there are no such tensors. An unknown size is `unreadable`."""
     tensors = tree.distinct(node, above, skip=is_optimizer)
-    return sum(t.nbytes if isinstance(t, TensorStorage) else 1e18 for t in tensors) if tensors else None
+    return sum(t.nbytes if isinstance(t, TensorStorage) else unreadable for t in tensors) if tensors else None
 
 
 def _find(chosen: Selection, key: str) -> None:
@@ -105,7 +106,7 @@ def _unwrap(chosen: Selection, ema: bool) -> bool:
                     break
         names = [name for name in inside if ema and _has_ema(name)]
         names += [name for name in WRAPPERS if name in inside and name not in names]
-        least = SMALLEST_SHARE * (_weight(tree, chosen.node, chosen.above) or 0) if names else 0
+        least = SMALLEST_SHARE * (_weight(tree, chosen.node, chosen.above, 0) or 0) if names else 0
         names = [
             name
             for name in names

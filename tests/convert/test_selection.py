@@ -21,6 +21,7 @@ def under(prefix, weights):
         ({"state_dict": A, "optimizer": OPTIMIZER, "epoch": 3}, {}, A),
         ({"model": {"module": A}, "ema": B}, {}, A),
         ({"params": A, "params_ema": B}, {}, B),
+        ({"model": A, "template": seeded(2).to("meta")}, {}, A),
         (argparse.Namespace(net=A), {}, A),
         ({"model": {"x": seeded(1)}, "big": seeded(200)}, {}, {"model.x": seeded(1), "big": seeded(200)}),
         ({"model": B, **A}, {}, A | under("model.", B)),

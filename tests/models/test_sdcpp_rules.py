@@ -144,6 +144,7 @@ def test_bf16_is_only_for_linear_weights(cli):
     cli(saved({name: x.bfloat16() for name, x in weights(WAN).items()}), "out.gguf", "--type", "bf16")
     expected = {name: "BF16" if shape == LINEAR else dtype for name, (shape, dtype) in WAN.items()}
     assert Gguf("out.gguf").types == expected
+    assert "cannot use BF16 for blocks.0.modulation, img_emb.emb_pos and 1 more" in cli("in.pth", "kept.gguf").err
 
 
 def test_a_name_is_never_shortened(cli, refused):

@@ -5,6 +5,7 @@ import resource
 import shutil
 import signal
 import sys
+import types
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,20 @@ def test_a_second_writer_is_refused_and_a_killed_one_is_cleared_up(cli, job):
     assert Path(job[1]).read_bytes() == OLD
     cli(*job)
     assert sorted(os.listdir()) == ["in.pth", "out.safetensors"]
+
+
+def test_without_locks_and_without_renaming_an_open_file(cli, job, monkeypatch):
+    def replace(path, target, real=Path.replace):
+        assert path.absolute() not in [link.resolve() for link in Path("/proc/self/fd").glob("*")]
+        return real(path, target)
+
+    monkeypatch.setattr(staging, "sys", types.SimpleNamespace(platform="win32"))
+    monkeypatch.delattr(staging, "fcntl")
+    monkeypatch.setattr(Path, "replace", replace)
+    Path(".out.safetensors.partial").touch()
+    cli(*job, "--verify")
+    assert sorted(os.listdir()) == ["in.pth", "out.safetensors"]
+    assert_same(tensors_in(job[1]), torch.load(job[0]))
 
 
 def test_free_space_is_checked_first(cli, job, monkeypatch):
