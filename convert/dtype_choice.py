@@ -58,8 +58,10 @@ class Chooser:
     given: Mapping[str, DType] | None = None
     _seen: Counter[str] = field(default_factory=Counter)
     _used_rules: set[str] = field(default_factory=set)
+    _head_is_tied: bool = False
 
     def choose_all(self, items: list[Item], remarks: Remarks) -> list[Item]:
+        self._head_is_tied = all(item.name != "output.weight" for item in items)
         for item in items:
             if not scaled.is_companion(item):
                 with blame(item.path, item.origin):
@@ -113,7 +115,8 @@ class Chooser:
             if found := type_rules.apply(type_rules.SDCPP, case):
                 return found
         elif model and model.kind == "llama.cpp" and self.writer is gguf_file and request.dtype is not DType.F32:
-            return type_rules.apply(type_rules.LLAMA, case) or request.for_weight(item.name, self._seen)
+            role = "output.weight" if item.name == "token_embd.weight" and self._head_is_tied else item.name
+            return type_rules.apply(type_rules.LLAMA, case) or request.for_weight(role, self._seen)
         dtype, reason = request.for_weight(item.name, self._seen)
         outer = request.outer_blocks if self.for_sdcpp and family and case.listed(family.outer_blocks) else None
         if outer and outer.nbytes(256) > dtype.nbytes(256):

@@ -1,6 +1,7 @@
 """Joining components into one checkpoint, taking one out, and giving each the names that its loader expects."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from convert import scaled
 from convert.items import Item, Remarks
@@ -18,37 +19,59 @@ from writers.rows import halves_swapped, stacked
 SETTINGS = ("alphas_cumprod", "v_pred", "edm_vpred.sigma_max")
 
 
-def _fuse(name: str, pieces: dict[int, Item]) -> Item:
-    ordered = [pieces[index] for index in sorted(pieces)]
+def _pieces(items: list[Item], table: translate.Table) -> dict[str, list[Item] | None]:
+    """For each fused tensor, its pieces in order; None if some are missing or do not fit."""
+    found: dict[str, dict[int, Item]] = defaultdict(dict)
+    for item in items:
+        name, mark = translate.translated(item.name, table)
+        if mark.isdigit() and not scaled.is_companion(item):
+            found[name][int(mark)] = item
+    return {
+        name: [pieces[index] for index in sorted(pieces)]
+        if len(pieces) == max(pieces) + 1 == translate.piece_count(name)
+        and len({item.tensor.shape[1:] for item in pieces.values()}) == 1
+        else None
+        for name, pieces in found.items()
+    }
+
+
+def _layout(items: list[Item], model: Model) -> translate.Table:
+    assert model.family.layout
+    return translate.LAYOUTS[model.family.layout]([item.name for item in items])
+
+
+def can_translate(items: list[Item], model: Model) -> bool:
+    """Not a part of a model, such as one shard, that has only some pieces of a fused tensor."""
+    own = [replace(i, name=model.part_of(i.name)[1], scheme=None) for i in items if not scaled.is_companion(i)]
+    return all(_pieces(own, _layout(own, model)).values())
+
+
+def _fuse(ordered: list[Item]) -> None:
     first = ordered[0]
-    if len(pieces) != max(pieces) + 1 or len(pieces) < 3 or len({i.tensor.shape[1:] for i in ordered}) > 1:
-        raise TensorError(f"the other pieces of {name} are missing or do not fit it", tensor=first.origin)
     for item in ordered:
         scaled.fold(item)
     tensors = [item.tensor for item in ordered]
     if len({tensor.dtype for tensor in tensors}) > 1:
         tensors = [as_numpy_type(tensor, DType.F32) for tensor in tensors]
-    first.name, first.tensor = name, stacked(tensors)
+    first.tensor = stacked(tensors)
     first.origin = " + ".join(item.origin for item in ordered)
     first.unreadable = next((item.unreadable for item in ordered if item.unreadable), None)
-    return first
 
 
 def _translate(items: list[Item], table: translate.Table) -> list[Item]:
-    fused: dict[str, dict[int, Item]] = defaultdict(dict)
-    kept = []
+    fused, kept = _pieces(items, table), []
     for item in items:
         item.name, mark = translate.translated(item.name, table)
         if mark.isdigit() and not scaled.is_companion(item):
-            fused[item.name][int(mark)] = item
+            if (pieces := fused[item.name]) is None:
+                raise TensorError(f"the other pieces of {item.name} are missing or do not fit it", tensor=item.origin)
             if mark != "0":
                 continue
+            _fuse(pieces)
         elif mark == "swap" and not scaled.is_companion(item) and item.tensor.shape:
             scaled.fold(item)
             item.tensor = halves_swapped(item.tensor)
         kept.append(item)
-    for name, pieces in fused.items():
-        _fuse(name, pieces)
     return kept
 
 
@@ -67,8 +90,8 @@ def bare(items: list[Item], part: str, model: Model | None, remarks: Remarks) ->
     if part in ("clip_l", "clip_g"):
         return _translate(items, translate.CLIP)
     if part == DIFFUSION and model and model.family.layout:
-        before, table = len(items), translate.LAYOUTS[model.family.layout]([item.name for item in items])
-        items = _translate(items, table)
+        before = len(items)
+        items = _translate(items, _layout(items, model))
         fused = f", and {counted(before - len(items), 'projection')} fused into others" if before > len(items) else ""
         remarks.notes.append(f"diffusers' names were changed to the original {model.family.name} ones{fused}")
     return items

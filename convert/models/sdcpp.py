@@ -46,10 +46,12 @@ def drop_unused(items: list[Item], model: Model | None, remarks: Remarks) -> lis
 def with_loadable_names(items: list[Item], model: Model, remarks: Remarks) -> list[Item]:
     """Remove a prefix that no flag expects. Names that load as they are stay as they are."""
     family, before = model.family, [item.name for item in items]
-    if model.kind == DIFFUSION and len(model.parts) > 1:
+    if family.layout and not compose.can_translate(items, model):
+        remarks.warnings.append("diffusers' names are kept, as some projections are missing; loaders need them all")
+    elif model.kind == DIFFUSION and len(model.parts) > 1:
         if model.prefix != PARTS[DIFFUSION].prefixes[0] or family.layout:
             items = compose.with_canonical_diffusion(items, model, remarks)
-    elif model.kind in ("clip_l", "clip_g") or family.layout == "sd3":
+    elif model.kind in ("clip_l", "clip_g") or family.layout in ("flux", "sd3"):
         items = compose.bare(items, model.kind, model, remarks)
     elif model.prefix not in (PARTS[DIFFUSION].prefixes[0], "control_model.") and not family.as_saved:
         for item in items:
@@ -64,15 +66,12 @@ def prepare(
     items: list[Item], model: Model | None, remarks: Remarks, *, keep_all: bool, keep_names: bool
 ) -> tuple[list[Item], Model | None]:
     items = items if keep_all else drop_unused(items, model, remarks)
-    if model and not keep_names:
+    # A fused tensor has no one place in the saved nesting.
+    if model and not keep_names and not (keep_all and model.family.layout):
         items = with_loadable_names(items, model, remarks)
         model = recognise(items) or model
     if model and model.family.caveat:
         remarks.warnings.append(f"{model.family.name}: {model.family.caveat}")
-    elif model and model.family.layout == "flux":
-        remarks.notes.append(
-            "ComfyUI-GGUF does not load diffusers' names; --only diffusion-model gives the original ones"
-        )
     return items, model
 
 

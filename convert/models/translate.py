@@ -132,6 +132,11 @@ def _sd3(names: Iterable[str]) -> Table:
 LAYOUTS: dict[str, Callable[[Iterable[str]], Table]] = {"unet": _unet, "sd3": _sd3, "flux": lambda _: FLUX}
 
 
+def piece_count(fused: str) -> int:
+    """Q, K and V; Flux's single blocks add their MLP's input."""
+    return 4 if ".linear1." in fused else 3
+
+
 def translated(name: str, table: Table) -> tuple[str, str]:
     """The name by the first row that matches, and that row's mark."""
     for pattern, replacement in table:

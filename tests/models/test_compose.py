@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import convert
-from tests.support import assert_same, converted, saved, seeded, tensors_in
+from tests.support import Gguf, assert_same, converted, saved, seeded, tensors_in
 
 UNET = {"input_blocks.0.0.weight": seeded(4, 4, 3, 3)}
 FLUX = {"double_blocks.0.img_attn.proj.weight": seeded(4, 4)}
@@ -67,16 +67,20 @@ def test_a_pipeline_folder_with_shards_and_variants():
     assert_same(converted("pipe", only="vae"), VAE)
 
 
-def test_diffusers_projections_are_fused():
+def test_diffusers_projections_are_fused(cli):
     pieces = {
         f"single_transformer_blocks.0.{name}.weight": seeded(2, 4, seed=len(name) + ord(name[-1]))
         for name in ("attn.to_q", "attn.to_k", "attn.to_v", "proj_mlp")
     }
-    source = saved(
-        dict(reversed(pieces.items())) | {"x_embedder.weight": seeded(2, 2), "norm_out.linear.bias": torch.arange(4.0)}
-    )
+    others = {"x_embedder.weight": seeded(2, 2), "norm_out.linear.bias": torch.arange(4.0)}
+    source = saved(dict(reversed(pieces.items())) | others | {"transformer_blocks.0.ff.net.2.bias": seeded(1)})
     expected = {"single_blocks.0.linear1.weight": torch.cat(list(pieces.values())), "img_in.weight": seeded(2, 2)}
+    expected["double_blocks.0.img_mlp.2.bias"] = seeded(1)
     assert_same(
         converted(source, only="diffusion-model"),
         expected | {"final_layer.adaLN_modulation.1.bias": torch.tensor([2.0, 3, 0, 1])},
     )
+    assert "names were changed" in cli(source, "out.gguf").err
+    assert Gguf("out.gguf").fields["general.architecture"] == "flux" and set(expected) < set(Gguf("out.gguf").types)
+    assert "names are kept" in cli(source, "part.gguf", "--exclude", "*proj_mlp*").err
+    assert "general.architecture" not in Gguf("part.gguf").fields and "x_embedder.weight" in Gguf("part.gguf").types

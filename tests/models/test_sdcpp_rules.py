@@ -181,3 +181,5 @@ def test_a_llama_cpp_file_stays_one(cli):
     out = Gguf("out.gguf")
     assert list(out.types.values()) == list(types.values())
     assert (out.fields["general.architecture"], out.fields["tokenizer.ggml.tokens"]) == ("llama", ["a", "b"])
+    cli(source, "tied.gguf", "--type", "q4_k_m", "--exclude", "output.weight")
+    assert Gguf("tied.gguf").types["token_embd.weight"] == "Q6_K"

@@ -10,10 +10,11 @@ from stable_diffusion_cpp import StableDiffusion
 if __name__ == "__main__":
     files = json.loads(sys.argv[1])
     prompt = files.pop("prompt", "a lovely cat")
+    StableDiffusion._embedding_items = files.get("embedding_paths")  # 0.4.7 reads its length and never sets it
     program = StableDiffusion(n_threads=2, vae_decode_only=True, **files)
     if "upscaler_path" in files:
         (picture,) = program.upscale([Image.effect_mandelbrot((24, 24), (-2, -1, 1, 1), 30).convert("RGB")])
     else:
         size = {"width": 64, "height": 64, "sample_steps": 2}
         (picture,) = program.generate_image(prompt, seed=1, cfg_scale=1.0, **size)
-    np.save(sys.argv[2], np.asarray(picture))
+    np.save(sys.argv[2], np.asarray(picture.convert("RGB")))

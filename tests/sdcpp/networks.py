@@ -5,7 +5,7 @@ import math
 import torch
 
 
-def filled(shapes):
+def filled(shapes, dtype=torch.float32):
     generator = torch.Generator().manual_seed(0)
 
     def weight(name, shape):
@@ -13,18 +13,27 @@ def filled(shapes):
         # Norm gains near 1, biases near 0, and layers that keep the signal's size.
         return noise / math.sqrt(math.prod(shape[1:])) if len(shape) > 1 else noise / 50 + name.endswith("weight")
 
-    return {name: weight(name, shape) for name, shape in shapes.items()}
+    return {name: weight(name, shape).to(dtype) for name, shape in shapes.items()}
 
 
-def _weights(library, name, **settings):
+def _weights(library, name, dtype=torch.float32, **settings):
     cls = getattr(__import__(library), name)
     with torch.device("meta"):
         model = cls(cls.config_class(**settings)) if library == "transformers" else cls(**settings)
-    return filled({name: x.shape for name, x in model.state_dict().items()})
+    return filled({name: x.shape for name, x in model.state_dict().items()}, dtype)
 
 
 def unet():
     return _weights("diffusers", "UNet2DConditionModel", cross_attention_dim=768)
+
+
+def unet_xl():
+    kinds = {"down_block_types": ["DownBlock2D", *["CrossAttnDownBlock2D"] * 2]}
+    kinds["up_block_types"] = [*["CrossAttnUpBlock2D"] * 2, "UpBlock2D"]
+    sizes = {"block_out_channels": (320, 640, 1280), "transformer_layers_per_block": (1, 2, 10)}
+    sizes |= {"cross_attention_dim": 2048, "use_linear_projection": True, "addition_embed_type": "text_time"}
+    sizes |= {"addition_time_embed_dim": 256, "projection_class_embeddings_input_dim": 2816}
+    return _weights("diffusers", "UNet2DConditionModel", torch.half, **kinds, **sizes)
 
 
 def vae(channels=4):
@@ -39,13 +48,18 @@ def clip():
     return {f"text_model.{name.removeprefix('text_model.')}": x for name, x in found.items()}
 
 
+def clip_g():
+    sizes = {"hidden_size": 1280, "intermediate_size": 5120, "num_hidden_layers": 32, "projection_dim": 1280}
+    return _weights("transformers", "CLIPTextModelWithProjection", torch.half, **sizes)
+
+
 def flux():
     return _weights("diffusers", "FluxTransformer2DModel", num_layers=1, num_single_layers=1, guidance_embeds=True)
 
 
 def sd3():
-    sizes = {"num_layers": 4, "num_attention_heads": 4, "caption_projection_dim": 256, "pos_embed_max_size": 192}
-    return _weights("diffusers", "SD3Transformer2DModel", **sizes)
+    sizes = {"num_layers": 24, "num_attention_heads": 24, "caption_projection_dim": 1536, "pos_embed_max_size": 192}
+    return _weights("diffusers", "SD3Transformer2DModel", torch.half, **sizes)
 
 
 def esrgan():

@@ -105,6 +105,15 @@ def test_split_and_joined_again(cli, checkpoint, expected):
         assert psnr(found, expected) >= LEAST_PSNR["f16"], part
 
 
+def test_an_sdxl_folder(cli, pipeline):
+    shutil.copytree(pipeline, "xl", ignore=shutil.ignore_patterns("unet"), copy_function=os.symlink)
+    saved(networks.unet_xl(), "xl/unet/diffusion_pytorch_model.fp16.bin")
+    saved(networks.clip_g(), "xl/text_encoder_2/pytorch_model.bin")
+    assert "model: SDXL" in cli("xl", "out.safetensors").err
+    cli("xl", "out.gguf", "--type", "q8_0")
+    assert psnr(draw(model="out.gguf"), draw(model="out.safetensors")) >= LEAST_PSNR["q8_0"]
+
+
 def test_a_lora(cli, checkpoint, expected):
     lora = {}
     for name in ("attn1_to_v", "attn1_to_out_0"):
