@@ -60,7 +60,9 @@ def indexed_names(index: Path) -> set[str]:
         with Session() as session:
             return set(shards.weight_map(session.open(index)).values())
     except InputError:
-        return set()  # reading it as a model will give the reason
+        # It still stands for the shards of its name, and reading it as their model will give the reason.
+        stem = glob.escape(index.name.partition(".")[0])
+        return {path.name for path in index.parent.glob(f"{stem}*-of-*")}
 
 
 def _preference(path: Path) -> tuple[bool, bool, bool]:

@@ -63,6 +63,12 @@ def test_an_index_saved_on_windows(encoding):
     assert_same(converted(index), WEIGHTS)
 
 
+def test_a_folder_with_a_damaged_index_gives_that_as_the_cause(refused):
+    index = sharded()
+    index.write_text(index.read_text()[:-1])
+    assert "not valid JSON" in refused("model")
+
+
 def test_hugging_face_cache_links():
     sharded("snapshots/abc")
     os.mkdir("blobs")
