@@ -2,15 +2,19 @@
 
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from stable_diffusion_cpp import StableDiffusion
+from stable_diffusion_cpp import StableDiffusion, sd_embedding_t
 
 if __name__ == "__main__":
     files = json.loads(sys.argv[1])
     prompt = files.pop("prompt", "a lovely cat")
-    StableDiffusion._embedding_items = files.get("embedding_paths")  # 0.4.7 reads its length and never sets it
+    # The binding, at 0.4.7, reads this and never sets it.
+    StableDiffusion._embedding_items = [
+        sd_embedding_t(Path(p).stem.encode(), p.encode()) for p in files.get("embedding_paths", ())
+    ]
     program = StableDiffusion(n_threads=2, vae_decode_only=True, **files)
     if "upscaler_path" in files:
         (picture,) = program.upscale([Image.effect_mandelbrot((24, 24), (-2, -1, 1, 1), 30).convert("RGB")])

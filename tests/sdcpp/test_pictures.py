@@ -183,10 +183,14 @@ def test_flux_from_scaled_fp8(cli, companions):
 
 
 def test_sd3(cli, companions):
-    save_file(networks.sd3(), "diffusers.safetensors")
-    cli("diffusers.safetensors", "sd3.safetensors", "--only", "diffusion-model")
-    cli("diffusers.safetensors", "out.gguf", "--type", "q8_0")
-    found, expected = (draw(diffusion_model=file, **companions) for file in ("out.gguf", "sd3.safetensors"))
+    parts = companions | {"clip_g": saved(networks.clip_g(), "clip_g.bin")}
+    cli(saved(networks.sd3()), "all.safetensors", *(f"--{part}={file}" for part, file in parts.items()))
+    cli("in.pth", "out.gguf", "--type", "q8_0")
+    cli("all.safetensors", "clip_g.gguf", "--only", "clip_g")
+    found, expected = (
+        draw(diffusion_model="out.gguf", clip_g="clip_g.gguf", **companions),
+        draw(model="all.safetensors"),
+    )
     assert psnr(found, expected) >= LEAST_PSNR["q8_0"]
 
 
