@@ -24,6 +24,9 @@ def test_logits_are_identical_and_gguf_reads_back(cli, name, legacy):
         assert list(out.types) == list(weights) and kind.upper() in out.types.values()
         for key, x in weights.items():
             found = out.values(key)
-            assert np.array_equal(found, x.half()) if kind == "f16" else relative_rmse(found, x) < 0.02
+            if out.types[key] == "Q8_0":
+                assert relative_rmse(found, x) < 0.02
+            else:
+                assert np.array_equal(found, x.numpy().astype(found.dtype))
     for file in ("in.pth", "model/model.safetensors", "f16.gguf", "q8_0.gguf"):
         os.remove(file)
