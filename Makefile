@@ -69,6 +69,7 @@ clean: ## remove the environment and everything built
 $(READY): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@$(BIN)/python -m compileall -q convert readers writers
 	@touch $@
 
 $(READY)-test $(READY)-sdcpp $(READY)-fuzz $(READY)-bench: $(READY)-%: $(READY)

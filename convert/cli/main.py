@@ -1,5 +1,6 @@
 """The entry point: picks the command by the first word, and turns failures into a message and a status."""
 
+import gc
 import io
 import os
 import signal
@@ -66,6 +67,7 @@ def run(arguments: list[str], name: str = "convert") -> int:
 def main() -> None:
     # We never multiply matrices, and starting BLAS threads takes time and address space.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(50_000)  # imports and plans make many objects, and almost no garbage
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -77,7 +77,7 @@ def test_a_small_job_loads_nothing_heavy():
 import sys
 from convert.cli.main import run
 assert run(["in.pth", "a.safetensors", "--type", "bf16"]) == run(["in.pth", "a.gguf", "--type", "q8_0"]) == 0
-print({"torch", "numba", "llvmlite", "gguf", "ml_dtypes", "tqdm"} & set(sys.modules))
+print({"torch", "numba", "llvmlite", "gguf", "ml_dtypes", "tqdm", "pydantic"} & set(sys.modules))
 """
     saved({"w": seeded(64, 64).bfloat16(), "x": seeded(64, 64)})
     assert python(code)[0] == "set()\n"
