@@ -1,7 +1,7 @@
 """Real weights for the quantizer benchmarks, and our encoders called as ggml's are."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
 
 import numpy as np
 import torch
@@ -26,13 +26,15 @@ def in_rows(weight: Array, dtype: DType) -> Array:
     return weight if weight.shape[1] % dtype.block == 0 else weight.reshape(-1, dtype.block)
 
 
-def sample(model: str, share: int) -> Iterator[Array]:
-    """Runs of four rows, one in `share`, of every linear layer."""
+def sample(model: str, share: int) -> list[Array]:
+    """Runs of four rows, one in `share`, of every linear layer; as one matrix for each row length."""
+    rows = defaultdict(list)
     with safe_open(hf_hub_download(model, "model.safetensors"), "pt") as file:
         for name in file.keys():  # noqa: SIM118
             if is_linear(name, tuple(file.get_slice(name).get_shape())):
                 weight = file.get_tensor(name).to(torch.float32).numpy()
-                yield weight[np.arange(len(weight)) // 4 % share == 0]
+                rows[weight.shape[1]].append(weight[np.arange(len(weight)) // 4 % share == 0])
+    return list(map(np.concatenate, rows.values()))
 
 
 def ours(x: Array, dtype: DType, weights: Array | None = None, out: Array | None = None) -> Array:

@@ -3,11 +3,11 @@
 import functools
 import itertools
 import math
+import operator
 import os
 import statistics
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,8 +16,12 @@ import numpy as np
 from benchmarks.measure import goal, table
 from benchmarks.models import MODELS, TYPES, in_rows, ours, sample
 from readers.dtypes import DType
+from readers.scratch import Scratch
 from readers.tensor import CHUNK_VALUES, Array
 from tests import ggml_peer
+from tests.support import storage
+from writers.encode import encoded
+from writers.workers import for_each_chunk
 
 SHARE = 16
 SPREADS = (0.3, 1.0, 2.0)  # of the logarithms of the importances
@@ -34,7 +38,7 @@ class Result(NamedTuple):
     errors: list[float]
 
 
-def _fastest(*jobs: Callable[[], object], rounds: int = 3) -> list[float]:
+def _fastest(*jobs: Callable[[], object], rounds: int) -> list[float]:
     times: list[list[float]] = [[] for _ in jobs]
     for _, (job, found) in itertools.product(range(rounds), zip(jobs, times, strict=True)):
         started = time.perf_counter()
@@ -57,7 +61,7 @@ def _compare(matrices: list[Array], dtype: DType) -> Result:
             for importance, out in ((ONES, outs[1]), (None, outs[2]))
             for path in PEERS
         ]
-        own, *theirs = _fastest(functools.partial(ours, x, dtype, out=outs[0]), *peers, rounds=2)
+        own, *theirs = _fastest(functools.partial(ours, x, dtype, out=outs[0]), *peers, rounds=3)
         seconds += own, *np.reshape(theirs, (2, -1)).min(axis=1)
         errors += [_error(x, out, dtype) for out in outs]
     signal = sum(float(np.square(x).sum(dtype="f8")) for x in matrices)
@@ -66,7 +70,7 @@ def _compare(matrices: list[Array], dtype: DType) -> Result:
 
 def _weighted_ratio(matrices: list[Array], dtype: DType, spread: float) -> float:
     random, own, peer = np.random.default_rng(0), 0.0, 0.0
-    for x in (in_rows(matrix[::4].copy(), dtype) for matrix in matrices if matrix[::4].size % 256 == 0):
+    for x in (in_rows(matrix[at : at + 64], dtype) for matrix in matrices for at in range(0, len(matrix) - 63, 256)):
         columns = random.lognormal(0, spread, x.shape[1]).astype(np.float32)
         own += _error(x, ours(x, dtype, np.tile(columns, len(x))), dtype, columns)
         peer += _error(x, ggml_peer.quantize(x, dtype, columns), dtype, columns)
@@ -74,12 +78,15 @@ def _weighted_ratio(matrices: list[Array], dtype: DType, spread: float) -> float
 
 
 def _second_thread(values: Array, dtype: DType) -> float:
-    chunks = list(values[: len(values) - len(values) % CHUNK_VALUES].reshape(-1, CHUNK_VALUES)) * 8
-    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(2) as two:
-        alone, together = _fastest(
-            *(lambda pool=pool: list(pool.map(ours, chunks, itertools.repeat(dtype))) for pool in (one, two)), rounds=5
-        )
-    return alone / together
+    """Through the workers that a conversion uses: the median of nine pairs of runs."""
+    tensors = [encoded(storage(values[: len(values) - len(values) % CHUNK_VALUES]), dtype)] * 16
+
+    def work(index: int, start: int, count: int) -> None:
+        with Scratch(dtype.nbytes(count)) as out:
+            tensors[index].source.read_into(start, out)
+
+    jobs = [functools.partial(for_each_chunk, tensors, work, threads, None) for threads in (1, 2)]
+    return statistics.median(operator.truediv(*_fastest(*jobs, rounds=1)) for _ in range(9))
 
 
 def _plot(means: dict[DType, Result]) -> None:
@@ -88,8 +95,9 @@ def _plot(means: dict[DType, Result]) -> None:
     pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "plot"}
     figure, axes = pyplot.subplots(figsize=(8, 5), layout="constrained")
     for dtype, (speeds, errors) in means.items():
-        axes.plot(speeds[:2], errors[:2], color="0.85", zorder=0)
-        axes.annotate(dtype.name, (speeds[0], errors[0]), (6, -3), textcoords="offset points", fontsize=8)
+        axes.plot(speeds, errors, color="0.85", linewidth=0.8, zorder=0)
+        rise = -12 if dtype in (DType.Q4_1, DType.Q5_1, DType.IQ4_NL) else 6  # away from a close neighbour
+        axes.annotate(dtype.name, (speeds[0], errors[0]), (-10, rise), textcoords="offset points", fontsize=8)
     for at, (label, marker) in enumerate([("ours", "o"), ("ggml, all ones", "s"), ("ggml, no matrix", "x")]):
         axes.scatter(
             *zip(*((r.speeds[at], r.errors[at]) for r in means.values()), strict=True), 24, marker=marker, label=label
@@ -104,7 +112,7 @@ def _plot(means: dict[DType, Result]) -> None:
 
 
 def run(folder: Path) -> None:
-    models = [list(sample(model, SHARE)) for model in MODELS]
+    models = [sample(model, SHARE) for model in MODELS]
     results = {dtype: [_compare(matrices, dtype) for matrices in models] for dtype in TYPES}
     means = {dtype: Result(*np.exp(np.log(found).mean(axis=0))) for dtype, found in results.items()}
     flat = np.concatenate([x.reshape(-1) for x in models[0]])
