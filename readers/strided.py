@@ -111,14 +111,14 @@ class _Retiled:
     def __init__(self, view: View, blob: Blob) -> None:
         self.view = view
         self.spill = blob.session.spill
-        self.lock = threading.Lock()
+        self._lock = threading.Lock()
         self._mosaic: Mosaic | None = None
 
     def read_into(self, start: int, out: memoryview) -> None:
-        if self._mosaic is None:
-            with self.lock:
-                self._mosaic = self._mosaic or Mosaic(self.view.dtype, self.view.shape, list(self._tiles()))
-        self._mosaic.read_into(start, out)
+        # One thread at a time: it keeps one tile in memory, and many short reads go slower when shared.
+        with self._lock:
+            self._mosaic = self._mosaic or Mosaic(self.view.dtype, self.view.shape, list(self._tiles()))
+            self._mosaic.read_into(start, out)
 
     def _tiles(self) -> Iterator[tuple[Shape, Shape, Source]]:
         shape, tile = self.view.shape, _tile_shape(self.view)
@@ -137,13 +137,11 @@ class _Tile:
     def read_into(self, start: int, out: memoryview) -> None:
         view, spill = self.whole.view, self.whole.spill
         if self.spilled_at is None:
-            with self.whole.lock:  # one tile in memory, however many threads there are
-                if self.spilled_at is None:
-                    tile = np.empty(self.shape, _opaque(view.dtype))
-                    view.gather(self.corner, tile)
-                    offset = spill.reserve(tile.nbytes)
-                    spill.write(offset, tile.reshape(-1).view(np.uint8).data)
-                    self.spilled_at = offset
+            tile = np.empty(self.shape, _opaque(view.dtype))
+            view.gather(self.corner, tile)
+            offset = spill.reserve(tile.nbytes)
+            spill.write(offset, tile.reshape(-1).view(np.uint8).data)
+            self.spilled_at = offset
         spill.read_into(self.spilled_at + view.dtype.nbytes(start), out)
 
 
