@@ -62,6 +62,12 @@ def convert(
     """
     from convert import job
 
+    if not os.path.lexists(source) and source.isalpha():
+        import difflib
+
+        for command in difflib.get_close_matches(source, SUBCOMMANDS, 1, 0.75):
+            raise UsageError(f"there is no file or command '{source}'; did you mean `convert {command}`?")
+
     with terminal.progress_bar(given["quiet"]) as progress:
         report = job.run(source, Path(destination), Options.parse(given), progress)
     if given["json"]:

@@ -72,6 +72,10 @@ def test_help_has_examples(cli):
         assert "Example" in cli(*command.split(), "--help").out
 
 
+def test_a_misspelt_command(cli):
+    assert "did you mean `convert inspect`" in cli("inspct", "in.pth", status=2).err
+
+
 def test_a_small_job_loads_nothing_heavy():
     code = """
 import sys
