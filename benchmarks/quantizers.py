@@ -12,14 +12,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
+import convert
 from benchmarks.measure import goal, table
 from benchmarks.models import MODELS, TYPES, in_rows, ours, sample
 from readers.dtypes import DType
 from readers.scratch import Scratch
-from readers.tensor import CHUNK_VALUES, Array
+from readers.tensor import Array, TensorStorage
 from tests import ggml_peer
-from tests.support import storage
 from writers.encode import encoded
 from writers.workers import for_each_chunk
 
@@ -77,16 +78,16 @@ def _weighted_ratio(matrices: list[Array], dtype: DType, spread: float) -> float
     return math.sqrt(own / peer)
 
 
-def _second_thread(values: Array, dtype: DType) -> float:
-    """Through the workers that a conversion uses: the median of nine pairs of runs."""
-    tensors = [encoded(storage(values[: len(values) - len(values) % CHUNK_VALUES]), dtype)] * 16
+def _second_thread(source: TensorStorage, dtype: DType) -> float:
+    """From a file, through the workers that a conversion uses: the median of 31 pairs of runs."""
+    tensors = [encoded(source, dtype)] * 24
 
     def work(index: int, start: int, count: int) -> None:
         with Scratch(dtype.nbytes(count)) as out:
             tensors[index].source.read_into(start, out)
 
     jobs = [functools.partial(for_each_chunk, tensors, work, threads, None) for threads in (1, 2)]
-    return statistics.median(operator.truediv(*_fastest(*jobs, rounds=1)) for _ in range(9))
+    return statistics.median(operator.truediv(*_fastest(*jobs, rounds=1)) for _ in range(31))
 
 
 def _plot(means: dict[DType, Result]) -> None:
@@ -115,10 +116,11 @@ def run(folder: Path) -> None:
     models = [sample(model, SHARE) for model in MODELS]
     results = {dtype: [_compare(matrices, dtype) for matrices in models] for dtype in TYPES}
     means = {dtype: Result(*np.exp(np.log(found).mean(axis=0))) for dtype, found in results.items()}
-    flat = np.concatenate([x.reshape(-1) for x in models[0]])
+    torch.save(torch.from_numpy(models[0][0]), folder / "weights.pth")
+    (source,) = convert.open(folder / "weights.pth").tensors
     speed_rows, error_rows, speedups = [], [], []
     for dtype, found in results.items():
-        least, threads = min(r.speeds[0] / r.speeds[1] for r in found), _second_thread(flat, dtype)
+        least, threads = min(r.speeds[0] / r.speeds[1] for r in found), _second_thread(source, dtype)
         ratios = [r.errors[0] / min(r.errors[1:]) for r in found]
         weighted = max(_weighted_ratio(matrices, dtype, spread) for matrices in models for spread in SPREADS)
         speedups.append(least)

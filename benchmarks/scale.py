@@ -42,9 +42,15 @@ def run(folder: Path) -> None:
         torch.save(value, folder / name)
         return folder / name
 
+    def clear() -> None:
+        remover(folder)()
+        for sparse in folder.glob("*.sft"):  # the larger cannot stay in the page cache, so neither may
+            with sparse.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
     def measure(jobs: dict[str, list[object]]) -> None:
         os.sync()
-        costs.update(side_by_side({name: [*CONVERT, *job] for name, job in jobs.items()}, remover(folder), rounds=3))
+        costs.update(side_by_side({name: [*CONVERT, *job] for name, job in jobs.items()}, clear, rounds=3))
         shutil.rmtree(folder)
         folder.mkdir()
 
