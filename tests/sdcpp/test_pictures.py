@@ -88,8 +88,7 @@ def test_safetensors(cli, checkpoint, expected):
 @pytest.mark.parametrize("name", GGUF_TYPES)
 def test_gguf(cli, checkpoint, expected, name):
     cli(checkpoint, "out.gguf", "--type", name)
-    unrelated = np.random.default_rng(0).permutation(expected)
-    assert psnr(draw(model="out.gguf"), expected) >= LEAST_PSNR.get(name, 1 + psnr(unrelated, expected))
+    assert psnr(draw(model="out.gguf"), expected) >= LEAST_PSNR.get(name, 15)  # an unrelated picture gets 11
 
 
 def test_split_and_joined_again(cli, checkpoint, expected):
