@@ -23,13 +23,14 @@ if not (child := os.fork()):
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     os.execvp(sys.argv[2], sys.argv[2:])
 _, status, usage = os.wait4(child, 0)
-print(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6, os.waitstatus_to_exitcode(status))
+print(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6, usage.ru_utime, os.waitstatus_to_exitcode(status))
 """
 
 
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
+    user_seconds: float
     message: str = ""
 
 
@@ -44,10 +45,10 @@ def machine() -> str:
 def cost(command: Sequence[object], status: int = 0, memory_cap: int = 0) -> Cost:
     launcher = [sys.executable, "-S", "-c", _LAUNCHER, str(memory_cap)]
     done = subprocess.run([*launcher, *map(str, command)], capture_output=True, text=True, check=True)
-    seconds, megabytes, found = map(float, done.stdout.split())
+    seconds, megabytes, user_seconds, found = map(float, done.stdout.split())
     if found != status or "Traceback" in done.stderr:
         raise RuntimeError(f"{command} ended with status {found:.0f}:\n{done.stderr}")
-    return Cost(seconds, megabytes, done.stderr)
+    return Cost(seconds, megabytes, user_seconds, done.stderr)
 
 
 def side_by_side(
@@ -60,7 +61,11 @@ def side_by_side(
             found[name].append(cost(command))
             clear()
     return {
-        name: Cost(statistics.median(c.seconds for c in costs[1:]), max(c.megabytes for c in costs[1:]))
+        name: Cost(
+            statistics.median(c.seconds for c in costs[1:]),
+            max(c.megabytes for c in costs[1:]),
+            statistics.median(c.user_seconds for c in costs[1:]),
+        )
         for name, costs in found.items()
     }
 

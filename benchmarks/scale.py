@@ -34,6 +34,20 @@ def _deflated(path: Path) -> Path:
     return new
 
 
+def _sparse_files(folder: Path) -> None:
+    """Only the smaller fits the page cache, which slows even `cat`, so the goal is on our own CPU time."""
+    commands: dict[str, list[object]] = {}
+    for size in (4, 40):
+        source = _sparse(folder / f"{size}.sft", size)
+        commands[f"{size} GB to Q4_0"] = [*CONVERT, source, folder / "out.gguf", "--type", "q4_0"]
+        commands[f"`cat` of {size} GB"] = ["cat", source]
+    costs = side_by_side(commands, remover(folder), rounds=3)
+    rows = ((name, f"{c.seconds:.1f}", f"{c.user_seconds:.1f}", f"{c.megabytes:.0f}") for name, c in costs.items())
+    table("Sparse files", ["Job", "Seconds", "CPU seconds outside the kernel", "Peak RSS, MB"], rows)
+    small, large = costs["4 GB to Q4_0"], costs["40 GB to Q4_0"]
+    goal("linear in bytes", large.user_seconds <= 12 * small.user_seconds and large.megabytes <= 256)
+
+
 def run(folder: Path) -> None:
     out, packed, costs = folder / "out.safetensors", folder / "out.gguf", dict[str, Cost]()
 
@@ -42,15 +56,9 @@ def run(folder: Path) -> None:
         torch.save(value, folder / name)
         return folder / name
 
-    def clear() -> None:
-        remover(folder)()
-        for sparse in folder.glob("*.sft"):  # the larger cannot stay in the page cache, so neither may
-            with sparse.open("rb") as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
     def measure(jobs: dict[str, list[object]]) -> None:
         os.sync()
-        costs.update(side_by_side({name: [*CONVERT, *job] for name, job in jobs.items()}, clear, rounds=3))
+        costs.update(side_by_side({name: [*CONVERT, *job] for name, job in jobs.items()}, remover(folder), rounds=3))
         shutil.rmtree(folder)
         folder.mkdir()
 
@@ -62,12 +70,6 @@ def run(folder: Path) -> None:
     measure({"268 MB of transposed bf16, deflated, to Q8_0": [hard, packed, "--type", "q8_0"]})
     counts = (10_000, 100_000)
     measure({f"{n:,} tensors": [saved(f"{n}.pth", {f"l.{i}.w": torch.ones(4) for i in range(n)}), out] for n in counts})
-    measure(
-        {
-            f"a sparse file of {n} GB to Q4_0": [_sparse(folder / f"{n}.sft", n), packed, "--type", "q4_0"]
-            for n in (4, 40)
-        }
-    )
     for i in range(1000):
         saved(f"many/{i}.pth", torch.nn.Sequential(*(torch.nn.Linear(32, 32) for _ in range(5))).state_dict())
     batch = "a batch of 1,000 files of 10 tensors"
@@ -77,6 +79,5 @@ def run(folder: Path) -> None:
     for name, found in costs.items():
         goal(f"{name} in flat memory", name.endswith("tensors") or found.megabytes <= (256 if "to Q" in name else 100))
     goal("linear in tensors", costs["100,000 tensors"].seconds <= 12 * costs["10,000 tensors"].seconds)
-    small, large = (costs[f"a sparse file of {n} GB to Q4_0"] for n in (4, 40))
-    goal("linear in bytes", large.seconds <= 12 * small.seconds)
     goal(batch, costs[batch].seconds < 10)
+    _sparse_files(folder)
