@@ -18,7 +18,7 @@ from readers.errors import OutputError, TensorError, blame
 from readers.scratch import Scratch
 from readers.session import Session
 from readers.tensor import TensorStorage
-from writers.encode import KERNEL_VALUES, encoded
+from writers.encode import encoded
 from writers.workers import Progress, for_each_chunk
 
 # The widest gap between two levels, as a share of the largest value in a group of 32.
@@ -133,7 +133,7 @@ def compare(
 ) -> list[Comparison]:
     """The tensors that both sides have, worst first."""
     items = [item for item in plan.items if item.name in found]
-    compiled = sum(item.tensor.count for item in items if not item.is_copied) >= KERNEL_VALUES
+    compiled = plan.kernels_pay()
     prepared = [_prepare(item, found[item.name], compiled) for item in items]
     pending = [(result, expected, found[result.name], _Sums()) for result, expected in prepared if not result.problem]
     lock = threading.Lock()

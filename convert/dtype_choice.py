@@ -41,10 +41,8 @@ def _fitted(item: Item, dtype: DType, reason: str) -> Choice:
         return DType.F32, "1-D tensors are not quantized"
     if shape[-1] % dtype.block == 0:
         return dtype, reason
-    narrower = dtype in NARROWER and shape[-1] % 32 == 0
-    return NARROWER[
-        dtype
-    ] if narrower else DType.F16, f"rows of {shape[-1]} do not fit {dtype}'s blocks of {dtype.block}"
+    fallback = NARROWER[dtype] if dtype in NARROWER and shape[-1] % 32 == 0 else DType.F16
+    return fallback, f"rows of {shape[-1]} do not fit {dtype}'s blocks of {dtype.block}"
 
 
 @dataclass

@@ -39,9 +39,12 @@ class Plan:
     remarks: Remarks
     writer: ModuleType
 
+    def kernels_pay(self) -> bool:
+        return sum(item.tensor.count for item in self.items if item.dtype is not item.tensor.dtype) >= KERNEL_VALUES
+
     def tensors(self) -> list[TensorStorage]:
         """The output's tensors, which are computed as they are read."""
-        compiled = sum(item.tensor.count for item in self.items if item.dtype is not item.tensor.dtype) >= KERNEL_VALUES
+        compiled = self.kernels_pay()
         return [replace(encoded(i.tensor, i.dtype, compiled, i.importance), name=i.name) for i in self.items]
 
     def files(self, destination: Path, shard_bytes: int | None) -> dict[Path, Layout]:

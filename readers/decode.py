@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from readers.dtypes import BY_NUMPY_NAME, BY_TORCH_NAME, DType
+from readers.dtypes import DType
 from readers.errors import TensorError, blame
 from readers.scratch import Scratch
 from readers.tensor import Array, Source, TensorStorage, chunks
@@ -121,10 +121,6 @@ def numpy_dtype(dtype: DType) -> np.dtype[Any]:
 
     found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, str(dtype.torch_name)))
     return found
-
-
-def dtype_of(numpy_type: np.dtype[Any]) -> DType | None:
-    return BY_NUMPY_NAME.get(numpy_type.name) or BY_TORCH_NAME.get(numpy_type.name)
 
 
 def to_numpy(tensor: TensorStorage) -> Array:

@@ -21,10 +21,6 @@ def holds(dtype: DType) -> bool:
     return dtype in IN_SAFETENSORS
 
 
-def stored_shape(tensor: TensorStorage) -> tuple[int, ...]:
-    return tensor.shape
-
-
 def _text(value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return text.encode("utf-8", "backslashreplace").decode()
