@@ -8,9 +8,9 @@ import torch
 from huggingface_hub import hf_hub_download
 from safetensors import safe_open
 
-from readers.dtypes import DType
-from readers.tensor import Array
-from writers.encode import SEARCHED, run_kernel
+from readers.tensors.dtypes import DType
+from readers.tensors.tensor import Array
+from writers.encodings.encode import SEARCHED, run_kernel
 
 GPT2, SMOL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODELS = (GPT2, SMOL, "google/flan-t5-base", "google/vit-base-patch16-224")

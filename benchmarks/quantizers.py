@@ -17,11 +17,11 @@ import torch
 import convert
 from benchmarks.measure import goal, table
 from benchmarks.models import MODELS, TYPES, in_rows, ours, sample
-from readers.dtypes import DType
-from readers.scratch import Scratch
-from readers.tensor import Array, TensorStorage
+from readers.blobs.scratch import Scratch
+from readers.tensors.dtypes import DType
+from readers.tensors.tensor import Array, TensorStorage
 from tests import ggml_peer
-from writers.encode import encoded
+from writers.encodings.encode import encoded
 from writers.workers import for_each_chunk
 
 SHARE = 16

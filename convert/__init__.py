@@ -33,13 +33,20 @@ if TYPE_CHECKING:
     from convert.nesting import flatten, unflatten
     from convert.report import Report
     from readers.contents import Reader
-    from readers.dtypes import DType
     from readers.errors import ConvertError, InputError, OutputError, TensorError, UsageError
-    from readers.tensor import Source, TensorStorage
+    from readers.tensors.dtypes import DType
+    from readers.tensors.tensor import Source, TensorStorage
     from readers.tree import Record
 else:
     # Imported on first use, so that the command can set itself up before numpy loads.
-    _HOMES = ("readers.errors", "readers.tensor", "readers.contents", "readers.tree", "convert.nesting", "convert.api")
+    _HOMES = (
+        "readers.errors",
+        "readers.tensors.tensor",
+        "readers.contents",
+        "readers.tree",
+        "convert.nesting",
+        "convert.api",
+    )
 
     def __getattr__(name: str) -> object:
         for home in _HOMES if name in __all__ else ():

@@ -7,16 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
-from convert import inputs, job, naming
+from convert import job
 from convert.items import Remarks
 from convert.nesting import with_arrays
 from convert.options import Options
+from convert.planning import inputs, naming
 from convert.report import Report
-from readers.dtypes import DType
+from readers.blobs.session import Session
 from readers.errors import blame
-from readers.gguf_file import plain
-from readers.session import Session
-from readers.tensor import TensorStorage
+from readers.formats.gguf_file import plain
+from readers.tensors.dtypes import DType
+from readers.tensors.tensor import TensorStorage
 from readers.text import printable
 
 PathLike: TypeAlias = str | os.PathLike[str]

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from readers.dtypes import DType
-from readers.tensor import TensorStorage
+from readers.tensors.dtypes import DType
+from readers.tensors.tensor import TensorStorage
 from readers.tree import Tree
-from writers.encode import Importance
+from writers.encodings.encode import Importance
 
 if TYPE_CHECKING:
     from convert.scaled import Scheme

@@ -4,13 +4,13 @@ import os
 import time
 from pathlib import Path
 
-from convert import compare
-from convert.models import sdcpp
+from convert.checking import compare
 from convert.options import Options
-from convert.plan import Plan, make_plan
+from convert.planning.plan import Plan, make_plan
 from convert.report import Report, TensorReport, left_behind
+from convert.targets import sdcpp
+from readers.blobs.session import Session
 from readers.errors import OutputError, blame
-from readers.session import Session
 from writers import output
 from writers.workers import Progress
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from readers import structure
+from readers.blobs.session import Session
 from readers.errors import InputError, TensorError
-from readers.session import Session
-from readers.tensor import TensorStorage
+from readers.tensors.tensor import TensorStorage
 from readers.text import listed
 from readers.tree import Tree
 

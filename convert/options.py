@@ -8,11 +8,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
 
-from convert.metadata import describes_bytes
-from convert.mixes import Request, parse_type
 from convert.models.parts import JOINABLE, PARTS
+from convert.planning.metadata import describes_bytes
+from convert.precision.mixes import Request, parse_type
 from readers.errors import UsageError
-from writers import gguf_file, safetensors_file
+from writers.formats import gguf_file, safetensors_file
 
 TARGETS = ("auto", "sd.cpp", "none")
 _WRITERS = {".safetensors": safetensors_file, ".sft": safetensors_file, ".gguf": gguf_file}

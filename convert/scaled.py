@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from convert.items import Item, Remarks
-from readers.decode import Computed, values
-from readers.dtypes import FP8, DType
 from readers.errors import TensorError
-from readers.tensor import Array, TensorStorage
+from readers.tensors.decode import Computed, values
+from readers.tensors.dtypes import FP8, DType
+from readers.tensors.tensor import Array, TensorStorage
 from readers.text import counted, listed
 
 MARKER = "scaled_fp8"

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from readers.blob import Blob
+from readers.blobs.blob import Blob
 from readers.errors import InputError
-from readers.tensor import TensorStorage
+from readers.tensors.tensor import TensorStorage
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from readers import limits
-from readers.blob import Blob
-from readers.tensor import TensorStorage
+from readers.blobs.blob import Blob
+from readers.tensors.tensor import TensorStorage
 
 Children: TypeAlias = list[tuple[str, Any]]
 MODULE_PARTS = ("_parameters", "_buffers", "_modules")

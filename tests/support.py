@@ -17,8 +17,8 @@ import torch
 from safetensors.torch import load as load_safetensors
 
 import convert
-from readers.dtypes import BY_NUMPY_NAME
-from readers.tensor import TensorStorage
+from readers.tensors.dtypes import BY_NUMPY_NAME
+from readers.tensors.tensor import TensorStorage
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "convert"]

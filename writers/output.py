@@ -10,8 +10,8 @@ from pathlib import Path
 from readers.errors import OutputError
 from readers.text import size_text
 from writers import stream
-from writers.layout import Layout
-from writers.safetensors_file import index_path
+from writers.formats.layout import Layout
+from writers.formats.safetensors_file import index_path
 from writers.staging import Staging, partial_path, signals_held
 from writers.workers import Progress
 

@@ -8,9 +8,9 @@ import sys
 import threading
 from pathlib import Path
 
+from readers.blobs.scratch import Scratch
 from readers.errors import blame
-from readers.scratch import Scratch
-from writers.layout import Layout
+from writers.formats.layout import Layout
 from writers.workers import Progress, for_each_chunk
 
 

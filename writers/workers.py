@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
-from readers.tensor import CHUNK_VALUES, TensorStorage, chunks
+from readers.tensors.tensor import CHUNK_VALUES, TensorStorage, chunks
 
 Progress: TypeAlias = Callable[[int, int, str], object]  # bytes done, bytes in all, the current tensor
 Work: TypeAlias = Callable[[int, int, int], None]  # the tensor's position in the list, start, count

@@ -12,8 +12,8 @@ from convert.cli import summary, terminal
 from convert.cli.flags import CHECKSUMS, CONTENT, JSON, RUNNING, SUBTREE, WRITING, with_flags
 from convert.options import Options
 from convert.version import VERSION
+from readers.blobs.session import Session
 from readers.errors import UsageError, blame
-from readers.session import Session
 
 _IN = "A file, a shard index, a folder, or ARCHIVE@MEMBER."
 In = Annotated[str, typer.Argument(metavar="IN", help=_IN, show_default=False)]
@@ -126,8 +126,8 @@ def pickle(source: In) -> None:
     Example: convert pickle 'model.zip@*/data.pkl'
     """
     from convert.views.pickle_text import lines
-    from readers.paths import pickle_at
-    from readers.pickle_opcodes import PickleError, read_pickle
+    from readers.opening.paths import pickle_at
+    from readers.pickles.opcodes import PickleError, read_pickle
 
     # A damaged pickle is just what one wants to look at.
     with Session(ignore_checksums=True) as session, blame(source):
@@ -153,7 +153,7 @@ def source(
 
     Example: convert source model.pth Net.forward
     """
-    from convert.inputs import open_contents
+    from convert.planning.inputs import open_contents
     from convert.views.source_text import lines
 
     with Session(ignore_checksums=given["ignore_checksums"]) as session, blame(source):
@@ -179,7 +179,7 @@ def verify(
 
     Example: convert verify model.ckpt model.safetensors --ema
     """
-    from convert.verify import verify_file, verify_mirror, verify_pair
+    from convert.checking.verify import verify_file, verify_mirror, verify_pair
 
     options = Options.parse(given)
     many = output is not None and os.path.isdir(source) and os.path.isdir(output)
@@ -221,7 +221,7 @@ def batch(
 
     Example: convert batch models --out-dir small --to gguf --type q8_0
     """
-    from convert.batch import run_batch
+    from convert.batch.run import run_batch
 
     if to.lower() not in ("safetensors", "gguf"):
         raise UsageError(f"--to takes safetensors or gguf, not '{to}'")

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from convert.mixes import REQUESTS
 from convert.models.parts import JOINABLE, PARTS
 from convert.options import TARGETS
+from convert.precision.mixes import REQUESTS
 
 Flags = dict[str, tuple[Any, Any]]
 

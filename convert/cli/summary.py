@@ -9,8 +9,8 @@ from convert.views.listing import table
 from readers.text import counted, listed, size_text
 
 if TYPE_CHECKING:
-    from convert.batch import Outcome
-    from convert.verify import Verdict
+    from convert.batch.run import Outcome
+    from convert.checking.verify import Verdict
 
 WORST_SHOWN = 10
 

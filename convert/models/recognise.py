@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from convert.items import Item
 from convert.models.families import COMPONENTS, EMBEDDING, FAMILIES, LLAMA, LORA, Family
 from convert.models.parts import DIFFUSION, DIFFUSION_PREFIXES, PARTS
-from readers.tensor import Shape
+from readers.tensors.tensor import Shape
 
 _LORA = re.compile(r"[._]lora[._](down|up|A|B)\b|\.(hada_w|lokr_w)[12]|\.diff(_b)?$")
 _LLAMA = re.compile(r"token_embd\.weight$|(enc\.|dec\.|v\.)?blk\.\d")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from readers.tensor import TensorStorage
+from readers.tensors.tensor import TensorStorage
 from readers.text import counted, shorten
 from readers.tree import CONTAINER_TYPES, LongString, Record, Unreadable, children, is_module, join, module_members
 

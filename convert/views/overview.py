@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from convert import inputs
 from convert.models.recognise import recognise_shapes
 from convert.options import Options
-from convert.selection import Selection, is_optimizer, is_weights, select
+from convert.planning import inputs
+from convert.planning.selection import Selection, is_optimizer, is_weights, select
 from convert.views import listing, outline
+from readers.blobs.session import Session
 from readers.errors import blame
-from readers.gguf_file import plain
-from readers.session import Session
-from readers.tensor import TensorStorage
+from readers.formats.gguf_file import plain
+from readers.tensors.tensor import TensorStorage
 from readers.text import counted, listed, shorten, size_text
 from readers.tree import TENSOR_TYPES, Tree, is_module, join
 

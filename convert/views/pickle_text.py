@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from readers.blob import Blob
-from readers.pickle_data import Call, Dict, Global, Persistent, Py2String, Set, Span, utf8_text
+from readers.blobs.blob import Blob
+from readers.pickles.data import Call, Dict, Global, Persistent, Py2String, Set, Span, utf8_text
 from readers.text import printable
 
 WIDTH = 80

@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from convert import inputs
 from convert.options import Options
-from convert.selection import select
+from convert.planning import inputs
+from convert.planning.selection import select
 from convert.views import statistics
 from convert.views.tensor_text import tensor_text
+from readers.blobs.session import Session
 from readers.contents import Contents
-from readers.decode import unpacked
 from readers.errors import InputError, TensorError, UsageError, blame
-from readers.session import Session
-from readers.strided import View
-from readers.tensor import TensorStorage, dense_strides
+from readers.tensors.decode import unpacked
+from readers.tensors.strided import View
+from readers.tensors.tensor import TensorStorage, dense_strides
 from readers.text import listed
 from readers.tree import Children
 

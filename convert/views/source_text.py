@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from readers import limits
 from readers.contents import Contents, SourceText
 from readers.errors import TensorError
-from readers.pickle_data import utf8_text
+from readers.pickles.data import utf8_text
 from readers.text import listed
 
 _TOKEN = re.compile(

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from readers.decode import values
-from readers.tensor import Array, TensorStorage, chunks
+from readers.tensors.decode import values
+from readers.tensors.tensor import Array, TensorStorage, chunks
 
 BINS = 10
 BAR = 40

@@ -13,13 +13,13 @@ import zipfile
 from pathlib import Path
 
 import convert
-from convert.inputs import open_contents
 from convert.options import Options
+from convert.planning.inputs import open_contents
 from convert.views import overview, pickle_text, source_text
-from readers.imatrix import read_imatrix
-from readers.paths import pickle_at
-from readers.pickle_opcodes import read_pickle
-from readers.session import Session
+from readers.blobs.session import Session
+from readers.formats.imatrix import read_imatrix
+from readers.opening.paths import pickle_at
+from readers.pickles.opcodes import read_pickle
 
 
 def without_checksums(data):

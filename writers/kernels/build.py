@@ -5,7 +5,7 @@ from typing import Any
 import numba
 from numba import types
 
-from readers.dtypes import DType
+from readers.tensors.dtypes import DType
 from writers.kernels import casts, q8_0, scaled_blocks, shifted_blocks, small_blocks
 from writers.kernels.lanes import Pointer, inline
 

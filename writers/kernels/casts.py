@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from readers.dtypes import DType
-from writers.float_formats import FORMATS
+from readers.tensors.dtypes import DType
+from writers.kernels.float_formats import FORMATS
 from writers.kernels.lanes import (
     WIDTH,
     Floats,

@@ -5,7 +5,7 @@ Q6_K     16 groups, levels -32 to 31, 8-bit multiples
 IQ4_XS   8 groups, IQ4's levels, 6-bit multiples
 """
 
-from readers.dtypes import DType
+from readers.tensors.dtypes import DType
 from writers.kernels import iq4
 from writers.kernels.casts import Kernel
 from writers.kernels.lanes import (

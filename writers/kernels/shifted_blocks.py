@@ -5,7 +5,7 @@ Q4_K   8 groups, 4-bit codes, 6-bit a and b
 Q5_K   the same with 5-bit codes
 """
 
-from readers.dtypes import DType
+from readers.tensors.dtypes import DType
 from writers.kernels.casts import Kernel
 from writers.kernels.lanes import (
     WIDTH,

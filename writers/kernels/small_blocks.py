@@ -5,7 +5,7 @@ Q4_1, Q5_1   x = d * code + m              d, m, [fifth bits], low nibbles
 IQ4_NL       x = d * LEVELS[code]          d, nibbles
 """
 
-from readers.dtypes import DType
+from readers.tensors.dtypes import DType
 from writers.kernels import iq4
 from writers.kernels.casts import Kernel
 from writers.kernels.lanes import WIDTH, Pointer, advance, float_rows, floats, fma, inline, int_rows

@@ -7,7 +7,7 @@ with importances it pays to clip an unimportant extreme, so those searches reach
 import itertools
 from typing import TypeVar
 
-from readers.dtypes import DType
+from readers.tensors.dtypes import DType
 
 _Candidates = TypeVar("_Candidates")
 

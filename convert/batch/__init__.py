@@ -1,0 +1,1 @@
+"""Converting many models into a mirror of their folders."""

@@ -1,0 +1,99 @@
+"""Finding the models in folders, and the place of each in a mirror of those folders."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from convert.planning.inputs import pipeline_folders
+from readers.blobs.session import Session
+from readers.errors import InputError
+from readers.formats import plain_pickle
+from readers.opening import detect, distributed, paths, shards
+
+# Beside every model that transformers' Trainer saves, and never with weights in them.
+_TRAINER_STATE = ("training_args.bin", "scheduler.pt")
+
+
+@dataclass(frozen=True)
+class Found:
+    """`stem` is the output's path within the mirror, less its suffix. `files` are all that the model is made of."""
+
+    source: str
+    stem: Path
+    files: tuple[Path, ...]
+
+    def output(self, folder: Path, suffix: str) -> Path:
+        return folder / self.stem.parent / f"{self.stem.name}.{suffix}"
+
+    @property
+    def nbytes(self) -> int:
+        return sum(os.path.getsize(file) for file in self.files if os.path.exists(file))
+
+
+def _stem(name: str) -> str:
+    """`model.safetensors.index.fp16.json` and `model-00001-of-00002.fp16.bin` both give `model.fp16`."""
+    variant = ""
+    if index := paths.INDEX.search(name):
+        name, variant = name[: index.start()], index[1] or ""
+    name = shards.SHARD.sub("", name)
+    return (paths.WEIGHTS.sub("", name) if paths.WEIGHTS.search(name) else Path(name).stem) + variant or name
+
+
+def _file(path: Path, inside: Path) -> Found:
+    names = (
+        paths.indexed_names(path) | {path.name} if paths.INDEX.search(path.name) else shards.sibling_names(path.name)
+    )
+    return Found(str(path), inside / _stem(path.name), tuple(path.parent / name for name in sorted(names)))
+
+
+def _is_shard(path: Path) -> bool:
+    return shards.SHARD.search(path.name) is not None
+
+
+def _looks_like_weights(path: Path) -> bool:
+    try:
+        with Session() as session:
+            return detect.reader_for(session.open(path)) not in (None, plain_pickle)
+    except InputError:
+        return False
+
+
+def _folder(folder: Path, inside: Path, avoid: set[str]) -> Iterator[Found]:
+    avoid = avoid | {os.path.realpath(folder)}  # a link may lead back up
+    if (parts := pipeline_folders(folder)) or distributed.metadata_files(folder):
+        files = tuple(file for part in parts or [folder] for file in paths.listing(part) if file.is_file())
+        yield Found(str(folder), inside if inside.name else Path(folder.resolve().name), files)
+        return
+    found = [_file(path, inside) for path in paths.models_in(folder) if path.name not in _TRAINER_STATE]
+    yield from found
+    taken = {file for model in found for file in model.files}
+    for path in paths.listing(folder):
+        if path.name.startswith(".") or path in taken or path.name in _TRAINER_STATE:
+            continue
+        if path.is_dir():
+            if os.path.realpath(path) not in avoid:
+                try:
+                    yield from _folder(path, inside / path.name, avoid)
+                except InputError:  # reported when it is converted, so that it stops nothing else
+                    yield Found(str(path), inside / path.name, ())
+        elif _looks_like_weights(path):
+            yield _file(path, inside)
+
+
+def find_models(sources: Sequence[str], mirror: Path) -> list[Found]:
+    found: dict[str, Found] = {}
+    for source in sources:
+        path, member = paths.split_member(source)
+        if os.path.isdir(path):
+            models = list(_folder(path, Path(), {os.path.realpath(mirror)}))
+        elif member:
+            models = [Found(source, Path(_stem(path.name), _stem(re.sub(r"[/\\*?]", "_", member))), (path,))]
+        else:
+            models = [_file(path, Path())]
+        for model in models:
+            # The shards of one set, given one by one, are still one model.
+            identity = max(filter(_is_shard, model.files), default=model.source)
+            found.setdefault(os.path.abspath(identity), model)
+    return list(found.values())

@@ -1,0 +1,1 @@
+"""Checking a file, or an output against its input."""

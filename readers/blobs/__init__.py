@@ -1,0 +1,1 @@
+"""Ranges of bytes: local files, archive members, inflation and checksums."""

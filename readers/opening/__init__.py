@@ -1,0 +1,1 @@
+"""From a name to contents: paths, detection, shards, diagnosis and plugins."""

@@ -1,0 +1,163 @@
+"""From what the user typed to contents: a file, a shard index, a folder or ARCHIVE@MEMBER."""
+
+import glob
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from readers.blobs.blob import Blob
+from readers.blobs.session import Session, unreadable
+from readers.contents import Contents
+from readers.errors import InputError, blame
+from readers.formats.gguf_file import plain
+from readers.opening import detect, distributed, shards
+
+# Suffixes only pick a folder's candidates. What a file is, its content decides.
+WEIGHTS = re.compile(
+    r"\.(safetensors|sft|gguf|pth?|ckpt|bin|pkl|pickle|jit|th|nemo|pth\.tar|tar|tgz|tar\.gz|zip|pyth|torchscript)$",
+    re.IGNORECASE,
+)
+# The names that transformers and diffusers load, in their order of preference.
+_USUAL = re.compile(
+    r"(model|diffusion_pytorch_model|pytorch_model|adapter_model)(\.\w+)?(-\d+-of-\d+)?(\.\w+)?"
+    r"\.(safetensors|bin)(\.index(\.\w+)?\.json)?"
+)
+INDEX = re.compile(r"\.index(\.\w+)?\.json$", re.IGNORECASE)
+
+
+def split_member(source: str) -> tuple[Path, str | None]:
+    """A path that exists as typed wins over reading an `@` in it."""
+    if not os.path.lexists(source):
+        for at in reversed([found.start() for found in re.finditer("@", source)]):
+            if os.path.isfile(source[:at]):
+                return Path(source[:at]), source[at + 1 :]
+    return Path(source), None
+
+
+def listing(folder: Path) -> list[Path]:
+    try:
+        return sorted(folder.iterdir())
+    except OSError as error:
+        raise unreadable(str(folder), error) from None
+
+
+def models_in(folder: Path) -> list[Path]:
+    """One path for each model directly in a folder: a set of shards counts once, by its index if it has one."""
+    files = [path for path in listing(folder) if not path.name.startswith(".") and not os.path.isdir(path)]
+    found = [path for path in files if INDEX.search(path.name)]
+    indexed = {shard for index in found for shard in indexed_names(index)}
+    for path in files:
+        if WEIGHTS.search(path.name) and path.name not in indexed:
+            found.append(path)
+            indexed.update(shards.sibling_names(path.name))
+    return found
+
+
+def indexed_names(index: Path) -> set[str]:
+    try:
+        with Session() as session:
+            return set(shards.weight_map(session.open(index)).values())
+    except InputError:
+        # It still stands for the shards of its name, and reading it as their model will give the reason.
+        stem = glob.escape(index.name.partition(".")[0])
+        return {path.name for path in index.parent.glob(f"{stem}*-of-*")}
+
+
+def _preference(path: Path) -> tuple[bool, bool, bool]:
+    found = _USUAL.fullmatch(path.name)
+    assert found
+    return bool(found[2] or found[4] or found[7]), found[1] == "adapter_model", found[5] != "safetensors"
+
+
+def model_of(folder: Path) -> Path:
+    """The one model that a folder stands for."""
+    models = models_in(folder)
+    if usual := [path for path in models if _USUAL.fullmatch(path.name)]:
+        best = min(map(_preference, usual))
+        models = [path for path in usual if _preference(path) == best]
+        fp16 = [path for path in models if ".fp16" in path.name]
+        models = fp16 if len(models) > 1 and fp16 else models
+    if len(models) == 1:
+        return models[0]
+    if not models:
+        raise InputError("the folder holds no checkpoint; name a file, or use `convert batch` for subfolders")
+    raise InputError(
+        f"the folder holds {len(models)} checkpoints; use `convert batch`, or name one of them:",
+        choices=[shlex.quote(str(path)) for path in models],
+    )
+
+
+def _neighbours(path: Path) -> Iterator[str]:
+    for near in (*path.parent.glob("*"), *path.parent.parent.glob(f"*/{glob.escape(path.name)}")):
+        yield f"{near.parent.name}/{near.name}"
+
+
+def _read_set(path: Path, session: Session) -> Contents:
+    names = shards.sibling_names(path.name)
+    if absent := [name for name in names if not os.path.exists(path.with_name(name))]:
+        raise shards.missing(absent)
+    return shards.merge((name, detect.read_blob(session.open(path.with_name(name)))) for name in names)
+
+
+def read_file(path: Path, session: Session, whole_set: bool = False) -> Contents:
+    """`whole_set` reads a shard's siblings with it."""
+    file = session.open(path)
+    if shards.is_index(file):
+
+        def sibling(name: str) -> Blob | None:
+            return session.open(path.parent / name) if os.path.exists(path.parent / name) else None
+
+        return shards.read_index(file, sibling, detect.read_blob)
+    if whole_set and len(shards.sibling_names(path.name)) > 1:
+        contents = _read_set(path, session)
+    else:
+        contents = detect.read_blob(file)
+        parts = plain(contents.metadata.get("split.count"))
+        if contents.format != "GGUF" or type(parts) is not int or parts < 2:
+            near = path.absolute()
+            shards.warn_if_partial(session, str(path), f"{near.parent.name}/{near.name}", _neighbours(near))
+            return contents
+        if len(shards.sibling_names(path.name)) != parts:
+            raise InputError(f"one of {parts} parts of a split GGUF; name them NAME-00001-of-{parts:05}.gguf and so on")
+        contents = _read_set(path, session)
+    expected = plain(contents.metadata.get("split.tensors.count"))
+    if type(expected) is int and expected != len(contents.root):
+        raise InputError(f"its parts hold {len(contents.root)} tensors, not {expected}; download them all again")
+    return contents
+
+
+def read_path(source: str, session: Session, whole_set: bool = False) -> Contents:
+    path, member = split_member(source)
+    with blame(source):
+        if member is not None:
+            file = session.open(path)
+            return detect.read_member(file, *detect.find_member(file, member))
+        if path.name == ".metadata" or path.suffix == ".distcp":
+            path = path.parent if distributed.metadata_files(path.parent) else path
+        if not os.path.isdir(path):
+            return read_file(path, session, whole_set)
+        if distributed.metadata_files(path):
+            return distributed.read(path, session)
+        if any(path.glob("*.distcp")):
+            raise InputError("a distributed checkpoint without its hidden .metadata file; copy that in too")
+        return read_file(model_of(path), session, whole_set=True)
+
+
+def pickle_at(source: str, session: Session) -> tuple[Blob, int]:
+    path, member = split_member(source)
+    with blame(source):
+        if os.path.isdir(path):
+            path = (distributed.metadata_files(path) or [model_of(path)])[0]
+        file: Blob = session.open(path)
+        if member is not None:
+            members, name = detect.find_member(file, member, first=True)
+            file = members[name]
+        elif shards.is_index(file):
+            names = sorted(set(shards.weight_map(file).values()))
+            session.warn(f"showing the pickle of {names[0]}, the first of {len(names)} shards")
+            if not os.path.exists(path.parent / names[0]):
+                raise shards.missing(names[:1])
+            file = session.open(path.parent / names[0])
+        return detect.find_pickle(file)

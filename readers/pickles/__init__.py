@@ -1,0 +1,1 @@
+"""The inert pickle machine, and what recognises tensors in its data. No name in a file is imported or called."""

@@ -1,0 +1,108 @@
+"""numpy arrays and scalars inside a pickle, in any order or byte order."""
+
+import math
+import re
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from readers.errors import InputError, damaged
+from readers.pickles.data import Call
+from readers.pickles.python_objects import Handler, binary
+from readers.tensors.decode import ByteSwapped
+from readers.tensors.dtypes import BY_NUMPY_NAME, BY_TORCH_NAME, DType
+from readers.tensors.strided import strided_source
+from readers.tensors.tensor import Saved, Shape, TensorStorage, checked_sizes, dense_strides
+from readers.tree import Record
+
+if TYPE_CHECKING:
+    from readers.pickles.rebuild import Rebuilder
+
+
+def _described(builder: "Rebuilder", node: Any) -> tuple[str, bool]:
+    """A pickled dtype's code, such as `f4`, and whether it is big-endian."""
+    match builder.filled(builder.value(node)):
+        case Record("numpy.dtype", (str(code), *_), (_, order, *_)):
+            return code, order == ">"
+        case Record("numpy.dtype", (Record(name), *_), (_, order, *_)):
+            return name, order == ">"
+    raise damaged("a numpy array has no dtype")
+
+
+def _numeric(code: str) -> DType | None:
+    """None for text, objects, dates and structures, which are no tensors."""
+    if code.startswith("ml_dtypes."):
+        dtype = BY_TORCH_NAME.get(code.removeprefix("ml_dtypes."))
+        dtype = dtype if dtype and dtype.block == 1 else None
+    elif re.fullmatch("b1|[iu][1248]|f[248]|c8|c16", code):
+        dtype = BY_NUMPY_NAME[np.dtype(code).name]
+    elif re.fullmatch(r"[fc]\d+", code):
+        dtype = None
+    else:
+        return None
+    if dtype is None:
+        raise InputError(f"it is a numpy array of {code}, which no output format holds")
+    return dtype
+
+
+def _array(builder: "Rebuilder", described: Any, data: Any, shape: Shape, strides: Shape) -> Any:
+    code, big_endian = _described(builder, described)
+    dtype = _numeric(code)
+    if dtype is None:
+        return builder.value(data) if type(data) is list else NotImplemented
+    nbytes = dtype.nbytes(math.prod(shape))
+    blob = binary(builder, data, nbytes)
+    if blob is None:
+        raise InputError("it is a numpy array whose data is not in the file; pickle it without buffer_callback")
+    if blob.size != nbytes:
+        raise damaged(f"an array of {nbytes:,} bytes has {blob.size:,}")
+    source = strided_source(blob, dtype, 0, shape, strides)
+    saved = Saved(strides=strides, layout="numpy")
+    return TensorStorage("", dtype, shape, ByteSwapped(source, dtype) if big_endian else source, saved=saved)
+
+
+def _strides(shape: Shape, fortran: object) -> Shape:
+    return dense_strides(shape[::-1])[::-1] if fortran else dense_strides(shape)
+
+
+def _reconstruct(builder: "Rebuilder", call: Call) -> Any:
+    match call.state:
+        case (_, sizes, described, fortran, data) | (sizes, described, fortran, data):
+            shape = checked_sizes(sizes)
+            return _array(builder, described, data, shape, _strides(shape, fortran))
+    return NotImplemented
+
+
+def _from_buffer(builder: "Rebuilder", call: Call) -> Any:
+    match call.args:
+        case (data, described, sizes, "K", permutation):
+            stored, axes = checked_sizes(sizes), checked_sizes(permutation, "list of axes")
+            if sorted(axes) != list(range(len(stored))):
+                raise damaged("an array's axes are no permutation")
+            steps = dense_strides(stored)
+            return _array(builder, described, data, *(tuple(of[a] for a in axes) for of in (stored, steps)))
+        case (data, described, sizes, order, *_):
+            shape = checked_sizes(sizes)
+            return _array(builder, described, data, shape, _strides(shape, order == "F"))
+    return NotImplemented
+
+
+def _scalar(builder: "Rebuilder", call: Call) -> Any:
+    if len(call.args) != 2:
+        return NotImplemented
+    code, big_endian = _described(builder, call.args[0])
+    blob = binary(builder, call.args[1])
+    if blob and re.fullmatch(r"U\d+", code) and blob.size <= 1 << 16:
+        builder.budget.spend(memory=blob.size)
+        return blob.read(0, blob.size).decode("utf-32-be" if big_endian else "utf-32-le", "replace")
+    if blob and re.fullmatch("b1|[iu][1248]|f[248]|c8|c16", code) and blob.size == np.dtype(code).itemsize:
+        return np.frombuffer(blob.read(0, blob.size), "<>"[big_endian] + code)[0].item()
+    return NotImplemented
+
+
+HANDLERS: dict[str, Handler] = {
+    "numpy.core.multiarray._reconstruct": _reconstruct,
+    "numpy.core.numeric._frombuffer": _from_buffer,
+    "numpy.core.multiarray.scalar": _scalar,
+}
+ORDINARY = {"numpy.ndarray", "numpy.dtype"}

@@ -1,0 +1,136 @@
+"""torch's sparse tensors, read as dense ones. Entries are added into the spill file a chunk at a time."""
+
+import math
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from readers import limits
+from readers.blobs.spill import Spill
+from readers.errors import damaged
+from readers.pickles.data import Call
+from readers.tensors.decode import numpy_dtype, values
+from readers.tensors.dtypes import DType
+from readers.tensors.tensor import CHUNK_VALUES, Array, Saved, Shape, TensorStorage, checked_sizes, chunks
+
+if TYPE_CHECKING:
+    from readers.pickles.rebuild import Rebuilder
+
+# From (first, count) of the stored values to their places in the dense tensor.
+Places = Callable[[int, int], Array]
+
+
+class _Dense:
+    def __init__(self, spill: Spill, stored: TensorStorage, count: int, places: Places) -> None:
+        self._spill = spill
+        self._stored = stored
+        self._count = count
+        self._places = places
+        self._lock = threading.Lock()
+        self._base: int | None = None
+
+    def read_into(self, start: int, out: memoryview) -> None:
+        with self._lock:
+            if self._base is None:
+                self._base = self._scatter()
+        self._spill.read_into(self._base + self._stored.dtype.nbytes(start), out)
+
+    def _scatter(self) -> int:
+        dtype = self._stored.dtype
+        base = self._spill.reserve(dtype.nbytes(self._count))
+        for first, count in chunks(self._stored.count):
+            places = self._places(first, count)
+            order = np.argsort(places // CHUNK_VALUES, kind="stable")  # repeats add up in their saved order
+            places = places[order]
+            entries = np.frombuffer(self._stored.read(first, count), numpy_dtype(dtype))[order]
+            cuts = np.flatnonzero(np.diff(places // CHUNK_VALUES)) + 1
+            for where, what in zip(np.split(places, cuts), np.split(entries, cuts), strict=True):
+                low = int(where.min())
+                page = np.empty(int(where.max()) + 1 - low, entries.dtype)
+                self._spill.read_into(base + dtype.nbytes(low), page.view(np.uint8).data)
+                with np.errstate(all="ignore"):
+                    np.add.at(page, where - low, what)
+                self._spill.write(base + dtype.nbytes(low), page.view(np.uint8).data)
+        return base
+
+
+def _picked(indices: TensorStorage, entries: Array, size: int, base: int = 0) -> Array:
+    first = int(entries[0])
+    found = values(indices, base + first, int(entries[-1]) + 1 - first).astype(np.int64)
+    if found.min() < 0 or found.max() >= size:
+        raise damaged(f"a sparse tensor has an index outside 0 to {size - 1}")
+    picked: Array = found[entries - first]
+    return picked
+
+
+def _coo(indices: TensorStorage, stored: TensorStorage, shape: Shape) -> Places:
+    axes, total = indices.shape if len(indices.shape) == 2 else (-1, -1)
+    if not 0 <= axes <= len(shape) or stored.shape != (total, *shape[axes:]):
+        raise damaged("a sparse tensor's indices, values and size disagree")
+
+    def places(first: int, count: int) -> Array:
+        entries, within = np.divmod(np.arange(first, first + count), math.prod(shape[axes:]))
+        for axis in range(axes):
+            within += _picked(indices, entries, shape[axis], axis * total) * math.prod(shape[axis + 1 :])
+        result: Array = within
+        return result
+
+    return places
+
+
+def _compressed(layout: str, ends: TensorStorage, plain: TensorStorage, stored: TensorStorage, shape: Shape) -> Places:
+    batch, by_row = ends.shape[:-1], layout.endswith("r")
+    rank = len(batch)
+    block = stored.shape[rank + 1 : rank + 3] if layout.startswith("b") else (1, 1)
+    if len(shape) < rank + 2 or len(block) != 2 or 0 in block or not plain.shape:
+        raise damaged("a sparse tensor's indices, values and size disagree")
+    (rows, columns), dense, total = shape[rank : rank + 2], shape[rank + 2 :], plain.shape[-1]
+    majors, minors = (rows // block[0], columns // block[1])[:: 1 if by_row else -1]
+    if (ends.shape, plain.shape) != ((*shape[:rank], majors + 1), (*batch, total)) or (
+        stored.count != plain.count * math.prod(block + dense)
+    ):
+        raise damaged("a sparse tensor's indices, values and size disagree")
+    limits.check(ends.count, limits.HEADER_BYTES // 8, "rows in a compressed sparse tensor")
+
+    def places(first: int, count: int) -> Array:
+        bounds = values(ends).astype(np.int64).reshape(-1, majors + 1)
+        if bounds[:, 0].any() or (bounds[:, -1] != total).any() or (np.diff(bounds) < 0).any():
+            raise damaged("a sparse tensor's compressed indices are out of order")
+        bounds += np.arange(len(bounds))[:, None] * total
+        index = np.arange(first, first + count)
+        entries, row, column, within = np.unravel_index(index, (plain.count, *block, math.prod(dense)))
+        sample, major = np.divmod(np.searchsorted(bounds[:, 1:].reshape(-1), entries, "right"), majors)
+        down, across = (major, _picked(plain, entries, minors))[:: 1 if by_row else -1]
+        cell = (sample * rows + down * block[0] + row) * columns + across * block[1] + column
+        result: Array = cell * math.prod(dense) + within
+        return result
+
+    return places
+
+
+def _is_index(tensor: TensorStorage) -> bool:
+    return tensor.dtype in (DType.I32, DType.I64)
+
+
+def rebuild(builder: "Rebuilder", call: Call) -> Any:
+    match builder.value(call.args):
+        case ("torch.sparse_coo" as layout, (TensorStorage() as index, TensorStorage() as stored, size, *_)) if (
+            _is_index(index)
+        ):
+            shape = checked_sizes(size)
+            places = _coo(index, stored, shape)
+        case (
+            "torch.sparse_csr" | "torch.sparse_csc" | "torch.sparse_bsr" | "torch.sparse_bsc" as layout,
+            (TensorStorage() as ends, TensorStorage() as index, TensorStorage() as stored, size),
+        ) if _is_index(ends) and _is_index(index):
+            shape = checked_sizes(size)
+            places = _compressed(layout[-3:], ends, index, stored, shape)
+        case _:
+            return NotImplemented
+    if stored.dtype.block > 1:
+        return NotImplemented
+    source = _Dense(builder.blob.session.spill, stored, math.prod(shape), places)
+    saved = Saved(device=stored.saved.device, layout=layout.removeprefix("torch."), flags=("sparse",))
+    return TensorStorage("", stored.dtype, shape, source, saved=saved)

@@ -1,0 +1,66 @@
+"""TorchScript pickles a module as one flat dict. Its `code/` says which entries are weights."""
+
+import ast
+import re
+import warnings
+
+from readers import limits
+from readers.blobs.blob import Blob
+from readers.contents import SourceText
+from readers.errors import damaged
+from readers.pickles.data import utf8_text
+from readers.pickles.rebuild import Rebuilder
+from readers.tree import Record
+
+# Only these lines go to `ast`: attribute names such as `0` or `in` make the rest invalid Python.
+_DECLARATION = re.compile(r"^class ([^\s(:]+)|^\s+(__parameters__|__buffers__) = (\[.*\])\s*$", re.MULTILINE)
+
+
+def _names(literal: str) -> list[str]:
+    limits.check(len(literal), limits.SOURCE_BYTES, "bytes in a list of TorchScript parameters")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            node = ast.parse(literal, mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        node = None
+    if not isinstance(node, ast.List):
+        raise damaged("a TorchScript class does not list its parameters")
+    return [item.value for item in node.elts if isinstance(item, ast.Constant) and isinstance(item.value, str)]
+
+
+def restore_modules(builder: Rebuilder, code: dict[str, Blob]) -> None:
+    """Give each scripted module the state that an ordinary pickled module has."""
+    limits.check(sum(blob.size for blob in code.values()), limits.HEADER_BYTES, "bytes of TorchScript code")
+    declared: dict[str, dict[str, list[str]]] = {}
+    for path, blob in code.items():
+        module = path.removeprefix("code/").removesuffix(".py").replace("/", ".")
+        builder.sources.append(SourceText(None, path, blob, module))
+        lists: dict[str, list[str]] = {}
+        for found in _DECLARATION.finditer(utf8_text(blob.read(0, blob.size))):
+            builder.budget.spend(opcodes=10 + len(found[0]) // 4)
+            if found[1]:
+                lists = declared[f"{module}.{found[1]}"] = {}
+            else:
+                lists[found[2]] = _names(found[3])
+    builder.globals |= {name: True for name in builder.globals if name in declared}
+
+    def is_module(value: object) -> bool:
+        return isinstance(value, Record) and "__parameters__" in declared.get(value.name, ())
+
+    for record in builder.records:
+        if not isinstance(record.state, dict) or not record.name.startswith("__torch__."):
+            continue
+        if record.name not in declared and not record.name.startswith("__torch__.torch.classes."):
+            raise damaged(f"the code of TorchScript class {record.name} is missing")
+        if is_module(record):
+            builder.budget.spend(opcodes=len(record.state))
+            state, lists = dict(record.state), declared[record.name]
+            parts = {
+                part: {name: state.pop(name) for name in names if name in state}
+                for part, names in (
+                    ("_parameters", lists["__parameters__"]),
+                    ("_buffers", lists.get("__buffers__", [])),
+                    ("_modules", [name for name, value in state.items() if is_module(value)]),
+                )
+            }
+            record.state = state | parts

@@ -1,0 +1,35 @@
+"""Lazy tensors made from the rows of others."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from readers.tensors.decode import unpacked
+from readers.tensors.tensor import Saved, TensorStorage
+
+
+@dataclass(frozen=True, slots=True)
+class _Runs:
+    """Ranges of tensors of one type, end to end, each as (tensor, start, count)."""
+
+    runs: Sequence[tuple[TensorStorage, int, int]]
+
+    def read_into(self, start: int, out: memoryview) -> None:
+        for tensor, first, count in self.runs:
+            if start < count and out:
+                nbytes = min(tensor.dtype.nbytes(count - start), len(out))
+                tensor.source.read_into(first + start, out[:nbytes])
+                out = out[nbytes:]
+            start = max(0, start - count)
+
+
+def stacked(tensors: Sequence[TensorStorage]) -> TensorStorage:
+    """Joined along the first axis."""
+    shape = (sum(sum(tensor.shape[:1]) or tensor.count for tensor in tensors), *tensors[0].shape[1:])
+    return replace(tensors[0], shape=shape, source=_Runs([(t, 0, t.count) for t in tensors]), saved=Saved())
+
+
+def halves_swapped(tensor: TensorStorage) -> TensorStorage:
+    half = tensor.count // 2
+    if half % tensor.dtype.block:
+        tensor = unpacked(tensor)
+    return replace(tensor, source=_Runs([(tensor, half, tensor.count - half), (tensor, 0, half)]), saved=Saved())

@@ -1,0 +1,86 @@
+"""The layout of a safetensors file, and of a set of shards with their index."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from readers import limits
+from readers.errors import TensorError
+from readers.formats.gguf_file import plain
+from readers.tensors.dtypes import IN_SAFETENSORS, DType
+from readers.tensors.tensor import TensorStorage
+from writers.formats.layout import Layout, utf8_name
+
+NAME = "safetensors"
+WIDENED = {DType.C32: DType.C64}
+
+
+def holds(dtype: DType) -> bool:
+    return dtype in IN_SAFETENSORS
+
+
+def _text(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
+def layout(tensors: Sequence[TensorStorage], metadata: Mapping[str, Any]) -> Layout:
+    offsets, end = {}, 0
+    # Widest first, so that every tensor is aligned with no padding, which the format forbids.
+    ordered = sorted(tensors, key=lambda tensor: -math.gcd(tensor.dtype.block_nbytes, 8))
+    for tensor in ordered:
+        if utf8_name(tensor) == b"__metadata__":
+            raise TensorError("safetensors reserves this name; use --rename", tensor=tensor.name)
+        offsets[tensor.name] = [end, end := end + tensor.nbytes]
+    texts = {_text(key): _text(plain(value)) for key, value in metadata.items()}
+    header: dict[str, Any] = {"__metadata__": texts | {"format": "pt"}}
+    for tensor in tensors:
+        header[tensor.name] = {"dtype": tensor.dtype.name, "shape": tensor.shape, "data_offsets": offsets[tensor.name]}
+    text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    if len(text) > limits.HEADER_BYTES:
+        raise TensorError(
+            f"the header would take {len(text):,} bytes, and safetensors allows {limits.HEADER_BYTES:,}; "
+            "use --max-shard-size, or take less"
+        )
+    start = 8 + len(text)
+
+    def check(path: Path) -> bool:
+        import safetensors
+
+        try:
+            with safetensors.safe_open(path, "numpy", backend="pread") as file:
+                return set(file.keys()) == set(offsets) and file.metadata() == header["__metadata__"]
+        except safetensors.SafetensorError:
+            return False
+
+    placed = [(tensor, start + offsets[tensor.name][0]) for tensor in ordered]
+    return Layout(len(text).to_bytes(8, "little") + text, placed, start + end, check)
+
+
+def index_path(path: Path) -> Path:
+    return path.with_name(f"{path.name}.index.json")
+
+
+def sharded(path: Path, tensors: Sequence[TensorStorage], metadata: Mapping[str, Any], most: int) -> dict[Path, Layout]:
+    """Shards of at most `most` data bytes, unless one tensor is larger; the index comes last."""
+    groups: list[list[TensorStorage]] = [[]]
+    filled = 0
+    for tensor in tensors:
+        if filled and filled + tensor.nbytes > most:
+            groups.append([])
+            filled = 0
+        groups[-1].append(tensor)
+        filled += tensor.nbytes
+    if len(groups) == 1:
+        return {path: layout(tensors, metadata)}
+    files, weight_map = {}, dict[str, str]()
+    for number, group in enumerate(groups, 1):
+        shard = path.with_name(f"{path.stem}-{number:05}-of-{len(groups):05}{path.suffix}")
+        files[shard] = layout(group, metadata if number == 1 else {})
+        weight_map |= {tensor.name: shard.name for tensor in group}
+    index = {"metadata": {"total_size": sum(tensor.nbytes for tensor in tensors)}, "weight_map": weight_map}
+    text = json.dumps(index, indent=2).encode() + b"\n"
+    return files | {index_path(path): Layout(text, [], len(text))}
