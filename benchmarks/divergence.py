@@ -11,8 +11,7 @@ from transformers import AutoModelForCausalLM
 
 from benchmarks.measure import goal, table
 from benchmarks.models import GPT2, SMOL, TYPES, in_rows, is_linear, ours
-from readers.tensors.dtypes import DType
-from readers.tensors.tensor import Array
+from readers.tensors.dtypes import Array, DType
 from tests import ggml_peer
 
 TEXTS, TOKENS = 16, 128

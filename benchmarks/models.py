@@ -8,8 +8,7 @@ import torch
 from huggingface_hub import hf_hub_download
 from safetensors import safe_open
 
-from readers.tensors.dtypes import DType
-from readers.tensors.tensor import Array
+from readers.tensors.dtypes import Array, DType
 from writers.encodings.encode import SEARCHED, run_kernel
 
 GPT2, SMOL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -18,8 +18,8 @@ import convert
 from benchmarks.measure import goal, table
 from benchmarks.models import MODELS, TYPES, in_rows, ours, sample
 from readers.blobs.scratch import Scratch
-from readers.tensors.dtypes import DType
-from readers.tensors.tensor import Array, TensorStorage
+from readers.tensors.dtypes import Array, DType
+from readers.tensors.tensor import TensorStorage
 from tests import ggml_peer
 from writers.encodings.encode import encoded
 from writers.workers import for_each_chunk

@@ -9,9 +9,9 @@ import numpy as np
 
 from convert.items import Item, Remarks
 from readers.errors import TensorError
-from readers.tensors.decode import Computed, values
-from readers.tensors.dtypes import FP8, DType
-from readers.tensors.tensor import Array, TensorStorage
+from readers.tensors.dtypes import FP8, Array, DType
+from readers.tensors.tensor import TensorStorage
+from readers.tensors.values import Computed, values
 from readers.text import counted, listed
 
 MARKER = "scaled_fp8"

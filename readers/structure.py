@@ -10,7 +10,7 @@ import numpy as np
 
 from readers import limits
 from readers.errors import InputError, TensorError
-from readers.pickles.data import utf8_text
+from readers.text import utf8_text
 from readers.tree import TENSOR_TYPES, LongString, Record
 
 KEY = "ckpt_convert.structure"

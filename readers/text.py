@@ -10,6 +10,13 @@ def printable(text: str, keep: str = "") -> str:
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
 
 
+def utf8_text(data: bytes) -> str:
+    try:
+        return data.decode("utf-8", "surrogatepass")
+    except UnicodeDecodeError:  # TorchScript writes binary data as text
+        return data.decode("utf-8", "surrogateescape")
+
+
 def shorten(text: str, width: int = 200) -> str:
     return text if len(text) <= width else f"{text[: width - 3]}..."
 

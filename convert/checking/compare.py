@@ -15,9 +15,10 @@ from readers.blobs.scratch import Scratch
 from readers.blobs.session import Session
 from readers.errors import OutputError, TensorError, blame
 from readers.opening import detect
-from readers.tensors.decode import decode, values
+from readers.tensors.decode import decode
 from readers.tensors.dtypes import DType
 from readers.tensors.tensor import TensorStorage
+from readers.tensors.values import values
 from writers.encodings.encode import encoded
 from writers.workers import Progress, for_each_chunk
 

@@ -10,9 +10,9 @@ from convert.models.families import COMPONENTS
 from convert.models.parts import DIFFUSION, PARTS
 from convert.models.recognise import Model, recognise
 from readers.errors import TensorError
-from readers.tensors.decode import as_numpy_type
 from readers.tensors.dtypes import DType
 from readers.tensors.rows import halves_swapped, stacked
+from readers.tensors.values import as_numpy_type
 from readers.text import counted
 
 # Read by stable-diffusion.cpp from outside any component: the schedule, and markers of the prediction type.

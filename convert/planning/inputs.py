@@ -17,9 +17,9 @@ from readers.errors import InputError, TensorError, UsageError, blame
 from readers.formats.gguf_file import plain
 from readers.json_text import parse_json
 from readers.opening import paths
-from readers.tensors.decode import Computed
 from readers.tensors.dtypes import DType
 from readers.tensors.tensor import TensorStorage
+from readers.tensors.values import Computed
 from readers.text import counted, listed
 from readers.tree import Unreadable
 

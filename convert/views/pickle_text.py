@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from readers.blobs.blob import Blob
-from readers.pickles.data import Call, Dict, Global, Persistent, Py2String, Set, Span, utf8_text
-from readers.text import printable
+from readers.pickles.data import Call, Dict, Global, Persistent, Py2String, Set, Span
+from readers.text import printable, utf8_text
 
 WIDTH = 80
 DEEPEST = 120

@@ -15,9 +15,9 @@ from convert.views.tensor_text import tensor_text
 from readers.blobs.session import Session
 from readers.contents import Contents
 from readers.errors import InputError, TensorError, UsageError, blame
-from readers.tensors.decode import unpacked
 from readers.tensors.strided import View
 from readers.tensors.tensor import TensorStorage, dense_strides
+from readers.tensors.values import unpacked
 from readers.text import listed
 from readers.tree import Children
 

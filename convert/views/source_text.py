@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from readers import limits
 from readers.contents import Contents, SourceText
 from readers.errors import TensorError
-from readers.pickles.data import utf8_text
-from readers.text import listed
+from readers.text import listed, utf8_text
 
 _TOKEN = re.compile(
     r"""\#[^\n]*|(?P<string>\"\"\"(?:\\.|[^\\])*?(?:\"\"\"|\Z)|'''(?:\\.|[^\\])*?(?:'''|\Z)"""

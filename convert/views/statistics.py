@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from readers.tensors.decode import values
-from readers.tensors.tensor import Array, TensorStorage, chunks
+from readers.tensors.dtypes import Array
+from readers.tensors.tensor import TensorStorage, chunks
+from readers.tensors.values import values
 
 BINS = 10
 BAR = 40

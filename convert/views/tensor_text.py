@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from readers.tensors.decode import values
-from readers.tensors.dtypes import DType
-from readers.tensors.tensor import Array, TensorStorage, dense_strides
+from readers.tensors.dtypes import Array, DType
+from readers.tensors.tensor import TensorStorage, dense_strides
+from readers.tensors.values import values
 
 EDGE = 3
 WHOLE_UP_TO = 1000

@@ -94,8 +94,9 @@ class Zip(Mapping[str, Blob]):
 
 def _tar_members(blob: Blob) -> dict[str, Blob]:
     members: dict[str, Blob] = {}
+    stream = blob.stream(1 << 20)
     try:
-        with tarfile.open(fileobj=blob.stream(1 << 20), mode="r:") as archive:
+        with tarfile.open(fileobj=stream, mode="r:") as archive:
             for count, info in enumerate(archive):
                 limits.check(count, limits.TAR_MEMBERS, "members in a tar archive")
                 if info.size < 0:
@@ -105,7 +106,7 @@ def _tar_members(blob: Blob) -> dict[str, Blob]:
                     members[info.name.removeprefix("./")] = blob.window(info.offset_data, info.size, info.name)
             end = archive.offset
     except (tarfile.TarError, ValueError, OSError, OverflowError, RecursionError, IndexError) as error:
-        if blob.size % 512 or "end of" in str(error) or "empty" in str(error):
+        if blob.size % 512 or stream.tell() >= blob.size:
             raise InputError(f"the tar archive is truncated at {blob.size:,} bytes; {DOWNLOAD_AGAIN}") from None
         raise damaged(f"its tar headers cannot be read ({error})") from None
     # tarfile takes a cut or spoiled header for the end of the archive.

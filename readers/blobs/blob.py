@@ -2,15 +2,31 @@
 
 import io
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, BinaryIO
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, BinaryIO, Protocol
 
 from readers import limits
+from readers.blobs.spill import Spill
 from readers.errors import truncated
-from readers.tensors.dtypes import DType
 
-if TYPE_CHECKING:
-    from readers.blobs.session import Session
+
+class Context(Protocol):
+    """What a blob may ask of the job that it is read for. A `Session` is one."""
+
+    ignore_checksums: bool
+    spill: Spill
+    pending_checks: list[Callable[[], None]]
+    archives: dict["Blob", Mapping[str, "Blob"] | None]
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def nested(self) -> AbstractContextManager[None]: ...
+
+    def warn(self, text: str) -> None: ...
+
+    def finish_checks(self) -> None: ...
 
 
 class Blob(ABC):
@@ -18,7 +34,7 @@ class Blob(ABC):
 
     __slots__ = ("name", "session", "size")
 
-    def __init__(self, session: "Session", name: str, size: int) -> None:
+    def __init__(self, session: Context, name: str, size: int) -> None:
         self.session = session
         self.name = name
         self.size = size
@@ -108,15 +124,3 @@ class _Stream(io.RawIOBase):
         data = self.read(len(buffer))
         buffer[: len(data)] = data
         return len(data)
-
-
-@dataclass(frozen=True, slots=True)
-class Contiguous:
-    """The source of a tensor that lies row-major in a blob."""
-
-    blob: Blob
-    dtype: DType
-    byte_offset: int = 0
-
-    def read_into(self, start: int, out: memoryview) -> None:
-        self.blob.read_into(self.byte_offset + self.dtype.nbytes(start), out)

@@ -1,9 +1,5 @@
 """What one job's inputs share: open files, the spill file, pending checksums and warnings."""
 
-import io
-import os
-import stat
-import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,10 +9,8 @@ from typing import Self
 from readers import limits
 from readers.blobs.blob import Blob
 from readers.blobs.checksum import CheckedBlob
+from readers.blobs.files import FileBlob, Handles
 from readers.blobs.spill import Spill
-from readers.errors import InputError
-
-IDLE_HANDLES = 16
 
 
 class Session:
@@ -28,8 +22,8 @@ class Session:
         self.archives: dict[Blob, Mapping[str, Blob] | None] = {}
         self._depth = 0
         self.spill = Spill(spill_folder)
-        self.handles = _Handles()
-        self.close = weakref.finalize(self, _close, self.handles, self.spill)
+        self._handles = Handles()
+        self.close = weakref.finalize(self, _close, self._handles, self.spill)
 
     def __enter__(self) -> Self:
         return self
@@ -37,9 +31,9 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def open(self, path: Path) -> "FileBlob":
+    def open(self, path: Path) -> FileBlob:
         if path not in self.files:
-            self.files[path] = FileBlob(self, path)
+            self.files[path] = FileBlob(self, path, self._handles)
         return self.files[path]
 
     @contextmanager
@@ -79,80 +73,6 @@ class Session:
             self.pending_checks.pop()()
 
 
-def _close(handles: "_Handles", spill: Spill) -> None:
+def _close(handles: Handles, spill: Spill) -> None:
     handles.close()
     spill.close()
-
-
-class _Handles:
-    """A thread borrows a handle for one read, so no `pread` is needed and few files stay open."""
-
-    def __init__(self) -> None:
-        self._idle: list[tuple[str, io.FileIO]] = []
-        self._lock = threading.Lock()
-        self._room = IDLE_HANDLES
-
-    def take(self, name: str) -> io.FileIO | None:
-        with self._lock:
-            for index in range(len(self._idle) - 1, -1, -1):
-                if self._idle[index][0] is name:
-                    return self._idle.pop(index)[1]
-        return None
-
-    def give(self, name: str, handle: io.FileIO) -> None:
-        with self._lock:
-            self._idle.append((name, handle))
-            if len(self._idle) > self._room:
-                self._idle.pop(0)[1].close()
-
-    def close(self) -> None:
-        with self._lock:
-            self._room = 0
-            while self._idle:
-                self._idle.pop()[1].close()
-
-
-class FileBlob(Blob):
-    __slots__ = ("status",)
-
-    def __init__(self, session: Session, path: Path) -> None:
-        try:
-            self.status = path.stat()
-        except (OSError, ValueError) as error:
-            raise unreadable(str(path), error) from None
-        if not stat.S_ISREG(self.status.st_mode):
-            raise InputError("not a regular file; save the data to a file first", path=str(path))
-        super().__init__(session, str(path), self.status.st_size)
-
-    def read_into(self, offset: int, out: memoryview) -> None:
-        try:
-            handle = self.session.handles.take(self.name) or self._open()
-            try:
-                handle.seek(offset)
-                while (done := handle.readinto(out)) != len(out):
-                    if not done:
-                        raise self._changed()
-                    out = out[done:]
-            finally:
-                self.session.handles.give(self.name, handle)
-        except OSError as error:
-            raise unreadable(self.name, error) from None
-
-    def _open(self) -> io.FileIO:
-        handle = io.FileIO(self.name)
-        now = os.fstat(handle.fileno())
-        if (now.st_size, now.st_mtime_ns) != (self.size, self.status.st_mtime_ns):
-            handle.close()
-            raise self._changed()
-        return handle
-
-    def _changed(self) -> InputError:
-        return InputError("the file changed while it was read; wait until it is complete", path=self.name)
-
-
-def unreadable(name: str, error: Exception) -> InputError:
-    if isinstance(error, FileNotFoundError):
-        cause = "a link to a file that is missing" if os.path.islink(name) else "no such file or folder"
-        return InputError(f"{cause}; check the path", path=name)
-    reason = getattr(error, "strerror", None) or error
-    return InputError(f"cannot be read ({reason}); check the path, its permissions and the disk", path=name)

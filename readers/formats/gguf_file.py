@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from readers import limits
-from readers.blobs.blob import Blob, Contiguous
+from readers.blobs.blob import Blob
 from readers.contents import Contents, by_name
 from readers.errors import InputError, blame, damaged
 from readers.tensors.dtypes import BY_GGUF_ID
+from readers.tensors.strided import Contiguous
 from readers.tensors.tensor import TensorStorage, checked_sizes
 
 TRUE_SHAPE = "comfy.gguf.orig_shape."

@@ -11,13 +11,14 @@ from pathlib import Path
 import numpy as np
 
 from readers import limits
-from readers.blobs.blob import Blob, Contiguous
+from readers.blobs.blob import Blob
 from readers.blobs.session import Session
 from readers.errors import InputError, blame
 from readers.formats import gguf_file
-from readers.tensors.decode import values
-from readers.tensors.dtypes import DType
-from readers.tensors.tensor import Array, TensorStorage
+from readers.tensors.dtypes import Array, DType
+from readers.tensors.strided import Contiguous
+from readers.tensors.tensor import TensorStorage
+from readers.tensors.values import values
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from readers.blobs.blob import Blob
 from readers.contents import Contents
 from readers.pickles.opcodes import PickleError, read_pickle
 from readers.pickles.rebuild import Rebuilder
+from readers.pickles.vocabulary import VOCABULARY
 
 
 def probe(file: Blob) -> bool:
@@ -23,7 +24,7 @@ def find_pickle(file: Blob) -> tuple[Blob, int]:
 
 
 def read(file: Blob) -> Contents:
-    builder = Rebuilder(file)
+    builder = Rebuilder(file, VOCABULARY)
     pickle = read_pickle(file, 0, builder.budget)
     if file.size - pickle.end > 2:
         file.session.warn(f"{file.name}: the {file.size - pickle.end:,} bytes after its first pickle are not read")

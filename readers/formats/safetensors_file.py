@@ -7,11 +7,12 @@ import math
 from typing import Any
 
 from readers import limits
-from readers.blobs.blob import Blob, Contiguous
+from readers.blobs.blob import Blob
 from readers.contents import Contents
 from readers.errors import InputError, blame, damaged
 from readers.json_text import parse_json
 from readers.tensors.dtypes import IN_SAFETENSORS, DType
+from readers.tensors.strided import Contiguous
 from readers.tensors.tensor import TensorStorage, checked_sizes
 
 _DTYPES = {dtype.name: dtype for dtype in IN_SAFETENSORS}

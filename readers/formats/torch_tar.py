@@ -11,12 +11,14 @@ from typing import Any
 
 from readers import limits
 from readers.blobs import archives
-from readers.blobs.blob import Blob, Contiguous
+from readers.blobs.blob import Blob
 from readers.contents import Contents
 from readers.errors import damaged
 from readers.pickles.rebuild import Rebuilder
 from readers.pickles.torch_storage import CLASSES, Storage, class_with_source, storage_of
+from readers.pickles.vocabulary import VOCABULARY
 from readers.tensors.dtypes import DType
+from readers.tensors.strided import Contiguous
 from readers.tensors.tensor import TensorStorage
 from readers.tree import Record, Unreadable
 
@@ -102,8 +104,8 @@ def read(file: Blob) -> Contents:
                 return class_with_source(builder.sources, cls, source_file, text)
         return Record("persistent_id", (reference,))
 
-    builder = Rebuilder(_member(file, "pickle"), resolve)
-    tables = [Rebuilder(_member(file, name), budget=builder.budget) for name in ("storages", "tensors")]
+    builder = Rebuilder(_member(file, "pickle"), VOCABULARY, resolve)
+    tables = [builder.sibling(_member(file, name)) for name in ("storages", "tensors")]
     storages = _storages(tables[0])
     known = {str(key): storage.bare() for key, storage in storages.items()}
     known |= {str(key): tensor for key, tensor in _tensors(tables[1], storages).items()}

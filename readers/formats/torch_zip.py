@@ -17,6 +17,7 @@ from readers.pickles import torchscript
 from readers.pickles.opcodes import PickleError
 from readers.pickles.rebuild import Rebuilder
 from readers.pickles.torch_storage import storage_of
+from readers.pickles.vocabulary import VOCABULARY
 from readers.tree import Record, Unreadable
 
 _RESAVE = "and save its state_dict() with torch.save"
@@ -115,7 +116,7 @@ def read(file: Blob) -> Contents:
                 return storage.bare()
         return Record("persistent_id", (reference,))
 
-    builder = Rebuilder(pickle, resolve)
+    builder = Rebuilder(pickle, VOCABULARY, resolve)
     try:
         saved, _ = builder.load()
     except PickleError:

@@ -15,6 +15,7 @@ from readers.errors import InputError, blame, damaged
 from readers.opening.detect import read_blob
 from readers.opening.shards import inside_folder, missing
 from readers.pickles.rebuild import Rebuilder
+from readers.pickles.vocabulary import VOCABULARY
 from readers.tensors.strided import Mosaic
 from readers.tensors.tensor import Shape, Source, TensorStorage, checked_sizes
 from readers.tree import Record, Unreadable
@@ -99,7 +100,7 @@ def read(folder: Path, session: Session) -> Contents:
     paths: dict[Any, Any] = {}
     chunks: dict[str, dict[Shape, Any]] = {}
     for file in map(session.open, metadata_files(folder)):
-        builder = Rebuilder(file)
+        builder = Rebuilder(file, VOCABULARY)
         with blame(file.name):
             match builder.load()[0]:
                 case Record(state={"state_dict_metadata": dict(entries), "storage_data": dict(places), **rest}):

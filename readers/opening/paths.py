@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from readers.blobs.blob import Blob
-from readers.blobs.session import Session, unreadable
+from readers.blobs.files import unreadable
+from readers.blobs.session import Session
 from readers.contents import Contents
 from readers.errors import InputError, blame
 from readers.formats.gguf_file import plain
@@ -21,8 +22,9 @@ WEIGHTS = re.compile(
 )
 # The names that transformers and diffusers load, in their order of preference.
 _USUAL = re.compile(
-    r"(model|diffusion_pytorch_model|pytorch_model|adapter_model)(\.\w+)?(-\d+-of-\d+)?(\.\w+)?"
-    r"\.(safetensors|bin)(\.index(\.\w+)?\.json)?"
+    r"(?P<stem>model|diffusion_pytorch_model|pytorch_model|adapter_model)"
+    r"(?P<variant>\.\w+)?(-\d+-of-\d+)?(?P<shard_variant>\.\w+)?"
+    r"\.(?P<suffix>safetensors|bin)(\.index(?P<index_variant>\.\w+)?\.json)?"
 )
 INDEX = re.compile(r"\.index(\.\w+)?\.json$", re.IGNORECASE)
 
@@ -66,9 +68,11 @@ def indexed_names(index: Path) -> set[str]:
 
 
 def _preference(path: Path) -> tuple[bool, bool, bool]:
+    """Sorts first what the libraries would load: no variant such as `fp16`, no adapter, and safetensors."""
     found = _USUAL.fullmatch(path.name)
     assert found
-    return bool(found[2] or found[4] or found[7]), found[1] == "adapter_model", found[5] != "safetensors"
+    is_variant = any(found.group("variant", "shard_variant", "index_variant"))
+    return is_variant, found["stem"] == "adapter_model", found["suffix"] != "safetensors"
 
 
 def model_of(folder: Path) -> Path:

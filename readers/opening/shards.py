@@ -6,8 +6,7 @@ from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
 from readers import limits
-from readers.blobs.blob import Blob
-from readers.blobs.session import Session
+from readers.blobs.blob import Blob, Context
 from readers.contents import Contents
 from readers.errors import InputError, blame, damaged
 from readers.json_text import parse_json
@@ -94,7 +93,7 @@ def read_index(index: Blob, sibling: Callable[[str], Blob | None], read: Callabl
         return whole
 
 
-def warn_if_partial(session: Session, shown: str, name: str, neighbours: Iterable[str]) -> None:
+def warn_if_partial(session: Context, shown: str, name: str, neighbours: Iterable[str]) -> None:
     """Warn of a file that is one shard, or one rank's slice, of a larger model."""
     if len(shards := sibling_names(name)) > 1:
         session.warn(f"{shown} is one shard of {len(shards)}; give the folder or its index for the whole model")

@@ -64,10 +64,3 @@ def py2_text(data: bytes) -> str:
         return data.decode()
     except UnicodeDecodeError:
         return data.decode("latin1")
-
-
-def utf8_text(data: bytes) -> str:
-    try:
-        return data.decode("utf-8", "surrogatepass")
-    except UnicodeDecodeError:  # TorchScript writes binary data as text
-        return data.decode("utf-8", "surrogateescape")

@@ -2,24 +2,22 @@
 
 import math
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from readers.errors import InputError, damaged
 from readers.pickles.data import Call
-from readers.pickles.python_objects import Handler, binary
-from readers.tensors.decode import ByteSwapped
+from readers.pickles.python_objects import binary
+from readers.pickles.rebuild import Handler, Rebuilder
 from readers.tensors.dtypes import BY_NUMPY_NAME, BY_TORCH_NAME, DType
 from readers.tensors.strided import strided_source
 from readers.tensors.tensor import Saved, Shape, TensorStorage, checked_sizes, dense_strides
+from readers.tensors.values import ByteSwapped
 from readers.tree import Record
 
-if TYPE_CHECKING:
-    from readers.pickles.rebuild import Rebuilder
 
-
-def _described(builder: "Rebuilder", node: Any) -> tuple[str, bool]:
+def _described(builder: Rebuilder, node: Any) -> tuple[str, bool]:
     """A pickled dtype's code, such as `f4`, and whether it is big-endian."""
     match builder.filled(builder.value(node)):
         case Record("numpy.dtype", (str(code), *_), (_, order, *_)):
@@ -45,7 +43,7 @@ def _numeric(code: str) -> DType | None:
     return dtype
 
 
-def _array(builder: "Rebuilder", described: Any, data: Any, shape: Shape, strides: Shape) -> Any:
+def _array(builder: Rebuilder, described: Any, data: Any, shape: Shape, strides: Shape) -> Any:
     code, big_endian = _described(builder, described)
     dtype = _numeric(code)
     if dtype is None:
@@ -65,7 +63,7 @@ def _strides(shape: Shape, fortran: object) -> Shape:
     return dense_strides(shape[::-1])[::-1] if fortran else dense_strides(shape)
 
 
-def _reconstruct(builder: "Rebuilder", call: Call) -> Any:
+def _reconstruct(builder: Rebuilder, call: Call) -> Any:
     match call.state:
         case (_, sizes, described, fortran, data) | (sizes, described, fortran, data):
             shape = checked_sizes(sizes)
@@ -73,7 +71,7 @@ def _reconstruct(builder: "Rebuilder", call: Call) -> Any:
     return NotImplemented
 
 
-def _from_buffer(builder: "Rebuilder", call: Call) -> Any:
+def _from_buffer(builder: Rebuilder, call: Call) -> Any:
     match call.args:
         case (data, described, sizes, "K", permutation):
             stored, axes = checked_sizes(sizes), checked_sizes(permutation, "list of axes")
@@ -87,7 +85,7 @@ def _from_buffer(builder: "Rebuilder", call: Call) -> Any:
     return NotImplemented
 
 
-def _scalar(builder: "Rebuilder", call: Call) -> Any:
+def _scalar(builder: Rebuilder, call: Call) -> Any:
     if len(call.args) != 2:
         return NotImplemented
     code, big_endian = _described(builder, call.args[0])

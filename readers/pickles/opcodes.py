@@ -15,7 +15,8 @@ from typing import Any, Literal
 from readers import limits
 from readers.blobs.blob import Blob
 from readers.errors import DOWNLOAD_AGAIN, InputError
-from readers.pickles.data import Call, Dict, Global, Persistent, Py2String, Set, Span, utf8_text
+from readers.pickles.data import Call, Dict, Global, Persistent, Py2String, Set, Span
+from readers.text import utf8_text
 
 INLINE_BYTES = 256
 LONGEST_INT_BYTES = 1024

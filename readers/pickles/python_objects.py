@@ -3,21 +3,16 @@
 import bisect
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from readers.blobs.blob import Blob, MemoryBlob
 from readers.errors import damaged
 from readers.pickles.data import Call, Dict, Global, Span
+from readers.pickles.rebuild import Handler, Rebuilder
 from readers.tree import LongString
-
-if TYPE_CHECKING:
-    from readers.pickles.rebuild import Rebuilder
-
-Handler: TypeAlias = Callable[["Rebuilder", Call], Any]
 
 _STEP = 1 << 18
 
@@ -58,11 +53,11 @@ class _Latin1Blob(Blob):
             first = np.flatnonzero(text[: min(_STEP, len(text) - 1)].view(np.int8) >= -64)
             first = first[offset - (ends[step - 1] if step else 0) :][: len(out)]
             lead = text[first]
-            out[: len(first)] = np.where(lead < 0x80, lead, lead << 6 | text[first + 1] & 0x3F).data
+            out[: len(first)] = np.where(lead < 0x80, lead, (lead << 6) | (text[first + 1] & 0x3F)).data
             out, offset = out[len(first) :], offset + len(first)
 
 
-def binary(builder: "Rebuilder", node: Any, nbytes: int | None = None) -> Blob | None:
+def binary(builder: Rebuilder, node: Any, nbytes: int | None = None) -> Blob | None:
     """A pickled byte string in any of its forms, unread. `nbytes` is its size, if the caller knows."""
     match node:
         case bytes():
@@ -80,7 +75,7 @@ def binary(builder: "Rebuilder", node: Any, nbytes: int | None = None) -> Blob |
     return None
 
 
-def _bytes(builder: "Rebuilder", call: Call) -> Any:
+def _bytes(builder: Rebuilder, call: Call) -> Any:
     blob = binary(builder, call)
     if blob is None:
         return NotImplemented
@@ -91,7 +86,7 @@ def _bytes(builder: "Rebuilder", call: Call) -> Any:
 
 
 def _mapping(kind: type[dict[Any, Any]], takes_items: bool = True) -> Handler:
-    def handler(builder: "Rebuilder", call: Call) -> Any:
+    def handler(builder: Rebuilder, call: Call) -> Any:
         pairs = call.pairs or []
         match call.args if takes_items else ():
             case ():
@@ -108,7 +103,7 @@ def _mapping(kind: type[dict[Any, Any]], takes_items: bool = True) -> Handler:
 
 
 def _set(frozen: bool) -> Handler:
-    def handler(builder: "Rebuilder", call: Call) -> Any:
+    def handler(builder: Rebuilder, call: Call) -> Any:
         match call.args:
             case ():
                 return builder.make_set([], frozen)
@@ -119,14 +114,14 @@ def _set(frozen: bool) -> Handler:
     return handler
 
 
-def _complex(builder: "Rebuilder", call: Call) -> Any:
+def _complex(builder: Rebuilder, call: Call) -> Any:
     match call.args:
         case (float(real), float(imaginary)):
             return complex(real, imaginary)
     return NotImplemented
 
 
-def _reconstructor(builder: "Rebuilder", call: Call) -> Any:
+def _reconstructor(builder: Rebuilder, call: Call) -> Any:
     """Protocols 0 and 1: (class, built-in base, the base's content)."""
     match call.args:
         case (cls, _, Dict(pairs)):
@@ -139,11 +134,11 @@ def _reconstructor(builder: "Rebuilder", call: Call) -> Any:
     return NotImplemented
 
 
-def _new_object(builder: "Rebuilder", call: Call) -> Any:
+def _new_object(builder: Rebuilder, call: Call) -> Any:
     return builder.call(replace(call, callee=call.args[0], args=call.args[1:])) if call.args else NotImplemented
 
 
-def _user_dict(builder: "Rebuilder", call: Call) -> Any:
+def _user_dict(builder: Rebuilder, call: Call) -> Any:
     match call.state:
         case Dict(["data", Dict() as data]):
             return builder.value(data)

@@ -4,26 +4,38 @@ A known name selects one of our own functions, which describes the result. Any o
 """
 
 from collections import OrderedDict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 from readers import limits
 from readers.blobs.blob import Blob
 from readers.contents import Contents, SourceText
 from readers.errors import InputError, damaged
-from readers.pickles import numpy_arrays, python_objects, torch_tensors
-from readers.pickles.data import Call, Dict, Global, Persistent, Py2String, Set, Span, py2_text, utf8_text
+from readers.pickles.data import Call, Dict, Global, Persistent, Py2String, Set, Span, py2_text
 from readers.pickles.opcodes import Budget, Pickle, collector_paused, read_pickle
-from readers.tensors.tensor import TensorStorage
+from readers.text import utf8_text
 from readers.tree import LongString, Record, Unreadable
 
 HELD_BYTES = 1 << 16
 KEY_PARTS = 256
 
 _OLD_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg", "torch.tensor": "torch._tensor"}
-_HANDLERS = python_objects.HANDLERS | numpy_arrays.HANDLERS | torch_tensors.HANDLERS
-_ORDINARY = python_objects.ORDINARY | numpy_arrays.ORDINARY | torch_tensors.ORDINARY | set(_HANDLERS)
 _PLAIN = frozenset({int, float, str, bool, bytes, type(None)})
+
+# Gives what a call stands for, or NotImplemented if its arguments are not those that the handler knows.
+Handler: TypeAlias = Callable[["Rebuilder", Call], Any]
+Resolver: TypeAlias = Callable[[Any], Any]  # gives a persistent id its meaning
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The names that mean something to us. `vocabulary.py` gathers them from the modules of handlers."""
+
+    handlers: Mapping[str, Handler]
+    tensor_makers: Collection[str]
+    is_ordinary: Callable[[str], bool]
+    makes_unknown_tensor: Callable[["Rebuilder", str, Call], bool]
 
 
 def dotted(name: Global) -> str:
@@ -32,9 +44,12 @@ def dotted(name: Global) -> str:
 
 
 class Rebuilder:
-    """Turns the pickles of one file into saved objects. `resolve` gives a persistent id its meaning."""
+    """Turns the pickles of one file into saved objects."""
 
-    def __init__(self, blob: Blob, resolve: Callable[[Any], Any] | None = None, budget: Budget | None = None):
+    def __init__(
+        self, blob: Blob, vocabulary: Vocabulary, resolve: Resolver | None = None, budget: Budget | None = None
+    ) -> None:
+        self.vocabulary = vocabulary
         self.blob = blob
         self.resolve = resolve
         self.budget = budget or Budget()
@@ -46,6 +61,10 @@ class Rebuilder:
         self._done: dict[int, Any] = {}
         self._unfilled: dict[int, tuple[Any, Any]] = {}
 
+    def sibling(self, blob: Blob) -> "Rebuilder":
+        """For other pickles of the same file, which count towards the same limits."""
+        return Rebuilder(blob, self.vocabulary, budget=self.budget)
+
     def load(self, offset: int = 0) -> tuple[Any, int]:
         """The object pickled at `offset`, and the offset after it."""
         pickle = read_pickle(self.blob, offset, self.budget)
@@ -53,7 +72,7 @@ class Rebuilder:
 
     def build(self, pickle: Pickle) -> Any:
         for name in map(dotted, pickle.globals):
-            self.globals[name] = name in _ORDINARY or torch_tensors.is_layer(name)
+            self.globals[name] = self.vocabulary.is_ordinary(name)
         root = self._whole(pickle.value)
         self._done.clear()  # ids mean nothing once the pickle is freed
         return root
@@ -163,7 +182,7 @@ class Rebuilder:
     def call(self, call: Call) -> Any:
         callee = self.value(call.callee)
         name = callee.name if type(callee) is Record else "object"
-        if handler := _HANDLERS.get(name):
+        if handler := self.vocabulary.handlers.get(name):
             try:
                 result = handler(self, call)
             except limits.LimitError:
@@ -172,9 +191,9 @@ class Rebuilder:
                 return Unreadable(error.args[0])
             if result is not NotImplemented:
                 return result
-            if name in torch_tensors.TENSOR_MAKERS:
+            if name in self.vocabulary.tensor_makers:
                 return Unreadable(damaged(f"{name} is given arguments that make no tensor").args[0])
-        elif torch_tensors.makes_unknown_tensor(self, name, call):
+        elif self.vocabulary.makes_unknown_tensor(self, name, call):
             return Unreadable(f"it is made by {name}, which only its own code can decode")
         return self.record(name, call)
 
@@ -190,12 +209,3 @@ class Rebuilder:
             container.state = self.value(node.state)
             container.items += map(self.value, node.items or ())
             self.put(container.entries, node.pairs or [])
-
-    def nested_storage(self, blob: Blob) -> TensorStorage | None:
-        """The storage in a whole legacy file that a pickle holds as bytes."""
-        from readers.formats import torch_legacy
-
-        with blob.session.nested():
-            inner = torch_legacy.read(blob, self.budget)
-        self.globals |= inner.globals
-        return inner.root if isinstance(inner.root, TensorStorage) else None

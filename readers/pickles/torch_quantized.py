@@ -2,21 +2,19 @@
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from readers.blobs.blob import Blob
 from readers.errors import InputError, damaged
 from readers.pickles.data import Call
+from readers.pickles.rebuild import Rebuilder
 from readers.pickles.torch_storage import Storage
-from readers.tensors.decode import Computed, values
-from readers.tensors.dtypes import DType
-from readers.tensors.tensor import Array, TensorStorage
+from readers.tensors.dtypes import Array, DType
+from readers.tensors.tensor import TensorStorage
+from readers.tensors.values import Computed, values
 from readers.tree import Record, Unreadable
-
-if TYPE_CHECKING:
-    from readers.pickles.rebuild import Rebuilder
 
 _PACKED_BITS = {"quint4x2": 4, "quint2x4": 2}
 
@@ -34,7 +32,7 @@ class _UnpackedBlob(Blob):
     def read_into(self, offset: int, out: memoryview) -> None:
         first, skip = divmod(offset, 8 // self._bits)
         packed = np.frombuffer(self._packed.read(first, len(out) * self._bits // 8 + 2), np.uint8)
-        codes = packed[:, None] >> np.arange(0, 8, self._bits, dtype=np.uint8) & (1 << self._bits) - 1
+        codes = (packed[:, None] >> np.arange(0, 8, self._bits, dtype=np.uint8)) & ((1 << self._bits) - 1)
         out[:] = codes.reshape(-1)[skip : skip + len(out)].data
 
 
@@ -51,7 +49,7 @@ def _is_number(value: Any) -> bool:
     return type(value) is float or (type(value) is int and abs(value) < 1 << 63)
 
 
-def rebuild(builder: "Rebuilder", call: Call) -> Any:
+def rebuild(builder: Rebuilder, call: Call) -> Any:
     match builder.value(call.args):
         case (TensorStorage(source=Storage() as storage), offset, sizes, strides, parameters, *_):
             if bits := _PACKED_BITS.get(storage.quantized or ""):

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,12 +11,11 @@ from readers import limits
 from readers.blobs.spill import Spill
 from readers.errors import damaged
 from readers.pickles.data import Call
-from readers.tensors.decode import numpy_dtype, values
-from readers.tensors.dtypes import DType
-from readers.tensors.tensor import CHUNK_VALUES, Array, Saved, Shape, TensorStorage, checked_sizes, chunks
-
-if TYPE_CHECKING:
-    from readers.pickles.rebuild import Rebuilder
+from readers.pickles.rebuild import Rebuilder
+from readers.tensors.decode import numpy_dtype
+from readers.tensors.dtypes import Array, DType
+from readers.tensors.tensor import CHUNK_VALUES, Saved, Shape, TensorStorage, checked_sizes, chunks
+from readers.tensors.values import values
 
 # From (first, count) of the stored values to their places in the dense tensor.
 Places = Callable[[int, int], Array]
@@ -114,7 +113,7 @@ def _is_index(tensor: TensorStorage) -> bool:
     return tensor.dtype in (DType.I32, DType.I64)
 
 
-def rebuild(builder: "Rebuilder", call: Call) -> Any:
+def rebuild(builder: Rebuilder, call: Call) -> Any:
     match builder.value(call.args):
         case ("torch.sparse_coo" as layout, (TensorStorage() as index, TensorStorage() as stored, size, *_)) if (
             _is_index(index)

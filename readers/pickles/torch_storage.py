@@ -4,13 +4,13 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from readers.blobs.blob import Blob, Contiguous
+from readers.blobs.blob import Blob
 from readers.contents import SourceText
 from readers.errors import InputError, damaged
-from readers.tensors.decode import ByteSwapped
 from readers.tensors.dtypes import DType
-from readers.tensors.strided import strided_source
+from readers.tensors.strided import Contiguous, strided_source
 from readers.tensors.tensor import Saved, TensorStorage, checked_sizes
+from readers.tensors.values import ByteSwapped
 from readers.tree import LongString, Record
 
 # The start of a storage or tensor class's name: its element type, and torch's name if it is quantized.

@@ -2,25 +2,24 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from readers.blobs.blob import Contiguous
 from readers.contents import SourceText
 from readers.errors import InputError, damaged
 from readers.pickles import torch_quantized, torch_sparse
 from readers.pickles.data import Call, Dict, Global, Persistent
-from readers.pickles.python_objects import Handler, binary
+from readers.pickles.python_objects import binary
+from readers.pickles.rebuild import Handler, Rebuilder
 from readers.pickles.torch_storage import CLASSES, Storage, TensorBlob
-from readers.tensors.decode import numpy_dtype, values
+from readers.pickles.torch_stream import read_stream
+from readers.tensors.decode import numpy_dtype
 from readers.tensors.dtypes import BY_TORCH_NAME, DType
-from readers.tensors.strided import strided_source
+from readers.tensors.strided import Contiguous, strided_source
 from readers.tensors.tensor import Source, TensorStorage, checked_sizes
+from readers.tensors.values import values
 from readers.tree import LongString, Record, Unreadable
-
-if TYPE_CHECKING:
-    from readers.pickles.rebuild import Rebuilder
 
 _OPAQUE = {f"bits{kind}": DType.U8 for kind in ("8", "1x8", "2x4", "4x2")} | {"bits16": DType.U16}
 _SUB_BYTE = {f"uint{bits}": DType.U8 for bits in range(1, 8)} | {f"int{bits}": DType.I8 for bits in range(1, 8)}
@@ -53,15 +52,16 @@ class _SignsApplied:
         self.source.read_into(start, out)
         width = self.dtype.block_nbytes // (2 if self.dtype.is_complex else 1)
         parts = np.frombuffer(out, f"u{width}")
+        sign_bit = 1 << (8 * width - 1)
         if self.neg and not (self.dtype.is_real or self.dtype.is_complex):
             np.negative(parts, out=parts)
         elif self.neg:
-            parts ^= 1 << 8 * width - 1
+            parts ^= sign_bit
         if self.conj and self.dtype.is_complex:
-            parts[1::2] ^= 1 << 8 * width - 1
+            parts[1::2] ^= sign_bit
 
 
-def _strided(builder: "Rebuilder", args: Any, dtype: DType | None = None, bits: Any = None) -> Any:
+def _strided(builder: Rebuilder, args: Any, dtype: DType | None = None, bits: Any = None) -> Any:
     match args:
         case (TensorStorage(source=Storage() as storage), offset, sizes, strides, *rest):
             tensor = storage.view(offset, builder.filled(sizes), builder.filled(strides), dtype)
@@ -76,12 +76,12 @@ def _strided(builder: "Rebuilder", args: Any, dtype: DType | None = None, bits: 
     return flagged(tensor, "requires_grad", rest[0]) if rest else tensor
 
 
-def _tensor_v2(builder: "Rebuilder", call: Call) -> Any:
+def _tensor_v2(builder: Rebuilder, call: Call) -> Any:
     args = builder.value(call.args)
     return _strided(builder, args, bits=args[6] if len(args) > 6 else None)
 
 
-def _tensor_v3(builder: "Rebuilder", call: Call) -> Any:
+def _tensor_v3(builder: Rebuilder, call: Call) -> Any:
     args = builder.value(call.args)
     if len(args) < 7:
         return NotImplemented
@@ -92,7 +92,7 @@ def _tensor_v3(builder: "Rebuilder", call: Call) -> Any:
     return tensor
 
 
-def _parameter(builder: "Rebuilder", call: Call) -> Any:
+def _parameter(builder: Rebuilder, call: Call) -> Any:
     match builder.value(call.args[0]) if call.args else None:
         case TensorStorage() as tensor:
             return flagged(tensor, "requires_grad", call.args[1:2] == (True,))
@@ -101,7 +101,7 @@ def _parameter(builder: "Rebuilder", call: Call) -> Any:
     return NotImplemented
 
 
-def _from_type(builder: "Rebuilder", call: Call) -> Any:
+def _from_type(builder: Rebuilder, call: Call) -> Any:
     match call.args:
         case (Global(name="_rebuild_wrapper_subclass"), Global(module, name), *_):
             return Unreadable(f"it is a {module}.{name}, which only its own code can decode")
@@ -110,7 +110,7 @@ def _from_type(builder: "Rebuilder", call: Call) -> Any:
     return NotImplemented
 
 
-def _by_state(builder: "Rebuilder", call: Call) -> Any:
+def _by_state(builder: Rebuilder, call: Call) -> Any:
     """Before 0.4 a tensor, Variable or Parameter was its class, called and then given a state."""
     state = call.state if type(call.state) is tuple else ()
     if len(state) == 4:
@@ -137,7 +137,7 @@ class _DeviceCast:
             np.frombuffer(out, numpy_dtype(self.dtype))[:] = found
 
 
-def _device_tensor(builder: "Rebuilder", call: Call) -> Any:
+def _device_tensor(builder: Rebuilder, call: Call) -> Any:
     match builder.value(call.args):
         case (TensorStorage() as tensor, wanted, device, grad):
             dtype = torch_dtype(wanted)
@@ -149,7 +149,7 @@ def _device_tensor(builder: "Rebuilder", call: Call) -> Any:
     return NotImplemented
 
 
-def _nested(builder: "Rebuilder", call: Call) -> Any:
+def _nested(builder: Rebuilder, call: Call) -> Any:
     """A nested tensor has no one shape, so it becomes the list of its parts."""
     args = builder.value(call.args)
     if len(args) != 4 or not all(isinstance(arg, TensorStorage) for arg in args):
@@ -165,7 +165,7 @@ def _nested(builder: "Rebuilder", call: Call) -> Any:
     return list(map(storage.view, *(part.numpy().tolist() for part in (offsets, sizes, strides))))
 
 
-def _jagged(builder: "Rebuilder", call: Call) -> Any:
+def _jagged(builder: Rebuilder, call: Call) -> Any:
     """Likewise a jagged one: slices of `values` along one axis."""
     match builder.filled(builder.value(call.args[0])) if call.args else None:
         case {"values": TensorStorage() as whole, "offsets": TensorStorage() as offsets, **rest}:
@@ -188,26 +188,29 @@ def _jagged(builder: "Rebuilder", call: Call) -> Any:
     return parts
 
 
-def _from_bytes(builder: "Rebuilder", call: Call) -> Any:
+def _from_bytes(builder: Rebuilder, call: Call) -> Any:
     blob = binary(builder, call.args[0]) if call.args else None
     if blob is None:
         return NotImplemented
-    storage = builder.nested_storage(blob)
-    if storage is None or not isinstance(storage.source, Storage):
+    inner = builder.sibling(blob)
+    with blob.session.nested():
+        storage = read_stream(inner)
+    builder.globals |= inner.globals
+    if not isinstance(storage, TensorStorage) or not isinstance(storage.source, Storage):
         raise damaged("a pickled storage holds something else")
     return storage
 
 
-def _first_argument(builder: "Rebuilder", call: Call) -> Any:
+def _first_argument(builder: Rebuilder, call: Call) -> Any:
     return builder.value(call.args[0]) if call.args else NotImplemented
 
 
-def _size(builder: "Rebuilder", call: Call) -> Any:
+def _size(builder: Rebuilder, call: Call) -> Any:
     sizes = builder.filled(builder.value(call.args[0])) if call.args else ()
     return tuple(sizes) if type(sizes) in (tuple, list) and len(sizes) <= 64 else NotImplemented
 
 
-def _stylegan_object(builder: "Rebuilder", call: Call) -> Any:
+def _stylegan_object(builder: Rebuilder, call: Call) -> Any:
     """StyleGAN pickles an object as its state, with the source of the whole module that defines it."""
     match builder.filled(builder.value(call.args[0])) if call.args and type(call.args[0]) is Dict else None:
         case {"class_name": str(name), "module_src": str() | LongString() as text, "state": state}:
@@ -221,7 +224,7 @@ def _without_data(why: str) -> Handler:
     return lambda builder, call: Unreadable(_NO_DATA.format(why))
 
 
-def makes_unknown_tensor(builder: "Rebuilder", name: str, call: Call) -> bool:
+def makes_unknown_tensor(builder: Rebuilder, name: str, call: Call) -> bool:
     """A function that we lack, but that is torch's or is handed a storage, makes a tensor."""
     if name.startswith("torch.") and "._rebuild_" in name:
         return True

@@ -8,8 +8,8 @@ from readers import limits
 from readers.blobs.blob import Blob
 from readers.contents import SourceText
 from readers.errors import damaged
-from readers.pickles.data import utf8_text
 from readers.pickles.rebuild import Rebuilder
+from readers.text import utf8_text
 from readers.tree import Record
 
 # Only these lines go to `ast`: attribute names such as `0` or `in` make the rest invalid Python.

@@ -1,26 +1,30 @@
 """Bytes to numbers."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from readers.blobs.scratch import Scratch
-from readers.errors import TensorError, blame
-from readers.tensors.dtypes import DType
-from readers.tensors.tensor import Array, Source, TensorStorage, chunks
+from readers.errors import TensorError
+from readers.tensors.dtypes import Array, DType
 
 UNDECODABLE = frozenset({DType.F6_E2M3, DType.F6_E3M2, DType.Q8_1, DType.Q8_K, DType.Q1_0, DType.Q2_0})
 
-# exponent bits, mantissa bits, bias, NaN codes, infinity codes
-_SMALL_FLOATS: dict[DType, tuple[int, int, int, list[int], list[int]]] = {
-    DType.F8_E4M3: (4, 3, 7, [0x7F, 0xFF], []),
-    DType.F8_E5M2: (5, 2, 15, [0x7D, 0x7E, 0x7F, 0xFD, 0xFE, 0xFF], [0x7C, 0xFC]),
-    DType.F8_E4M3FNUZ: (4, 3, 8, [0x80], []),
-    DType.F8_E5M2FNUZ: (5, 2, 16, [0x80], []),
-    DType.F4: (2, 1, 1, [], []),
+
+class _SmallFloat(NamedTuple):
+    exponent_bits: int
+    mantissa_bits: int
+    bias: int
+    nan_codes: tuple[int, ...] = ()
+    infinity_codes: tuple[int, ...] = ()
+
+
+_SMALL_FLOATS = {
+    DType.F8_E4M3: _SmallFloat(4, 3, 7, nan_codes=(0x7F, 0xFF)),
+    DType.F8_E5M2: _SmallFloat(5, 2, 15, nan_codes=(0x7D, 0x7E, 0x7F, 0xFD, 0xFE, 0xFF), infinity_codes=(0x7C, 0xFC)),
+    DType.F8_E4M3FNUZ: _SmallFloat(4, 3, 8, nan_codes=(0x80,)),
+    DType.F8_E5M2FNUZ: _SmallFloat(5, 2, 16, nan_codes=(0x80,)),
+    DType.F4: _SmallFloat(2, 1, 1),
 }
 
 
@@ -33,10 +37,10 @@ def _table(dtype: DType) -> Array:
     exponent_bits, mantissa_bits, bias, nans, infinities = _SMALL_FLOATS[dtype]
     exponent = (codes >> mantissa_bits) % (1 << exponent_bits)
     fraction = codes % (1 << mantissa_bits) / (1 << mantissa_bits) + (exponent > 0)
-    sign = 1 - 2 * (codes >> (exponent_bits + mantissa_bits) & 1)
+    sign = 1 - 2 * ((codes >> (exponent_bits + mantissa_bits)) & 1)
     table: Array = (sign * fraction * 2.0 ** (np.maximum(exponent, 1) - bias)).astype(np.float32)
-    table[nans] = np.nan
-    table[infinities] *= np.inf
+    table[list(nans)] = np.nan
+    table[list(infinities)] *= np.inf
     return np.stack([table[codes & 15], table[codes >> 4]], axis=1) if dtype is DType.F4 else table
 
 
@@ -66,51 +70,6 @@ def decode(dtype: DType, data: Any) -> Array:
         return gguf.dequantize(blocks, gguf.GGMLQuantizationType[dtype.name]).reshape(-1)
 
 
-def values(tensor: TensorStorage, start: int = 0, count: int | None = None) -> Array:
-    """Any range of a tensor, decoded, whether or not it is whole blocks."""
-    count = tensor.count - start if count is None else count
-    skip = start % tensor.dtype.block
-    padded = skip + count + -(skip + count) % tensor.dtype.block
-    return decode(tensor.dtype, tensor.read(start - skip, padded))[skip : skip + count]
-
-
-@dataclass(frozen=True, slots=True)
-class Computed:
-    """A source whose elements come from `function(start, count)`, cast to `numpy_name`."""
-
-    numpy_name: str
-    function: Callable[[int, int], Array]
-
-    def read_into(self, start: int, out: memoryview) -> None:
-        target = np.frombuffer(out, self.numpy_name)
-        with np.errstate(all="ignore"):
-            for at, count in chunks(len(target)):
-                target[at : at + count] = self.function(start + at, count)
-
-
-def as_numpy_type(tensor: TensorStorage, dtype: DType) -> TensorStorage:
-    """The same values as a type that numpy has."""
-    assert dtype.numpy_name
-    return replace(tensor, dtype=dtype, source=Computed(dtype.numpy_name, functools.partial(values, tensor)))
-
-
-def unpacked(tensor: TensorStorage) -> TensorStorage:
-    """The tensor itself where single elements can be addressed, else its values as float32."""
-    return tensor if tensor.dtype.block == 1 else as_numpy_type(tensor, DType.F32)
-
-
-@dataclass(frozen=True, slots=True)
-class ByteSwapped:
-    source: Source
-    dtype: DType
-
-    def read_into(self, start: int, out: memoryview) -> None:
-        width = self.dtype.block_nbytes // (2 if self.dtype.is_complex else 1)
-        with Scratch(len(out)) as stored:
-            self.source.read_into(start, stored)
-            np.frombuffer(out, f"<u{width}")[:] = np.frombuffer(stored, f">u{width}")
-
-
 def numpy_dtype(dtype: DType) -> np.dtype[Any]:
     """The numpy type with the same bytes, for a type of single elements."""
     if dtype.numpy_name:
@@ -121,12 +80,3 @@ def numpy_dtype(dtype: DType) -> np.dtype[Any]:
 
     found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, str(dtype.torch_name)))
     return found
-
-
-def to_numpy(tensor: TensorStorage) -> Array:
-    tensor = as_numpy_type(tensor, DType.C64) if tensor.dtype is DType.C32 else unpacked(tensor)
-    array = np.empty(tensor.count, numpy_dtype(tensor.dtype))
-    with blame(tensor=tensor.name or None):
-        for start, count in chunks(tensor.count):
-            tensor.source.read_into(start, array[start : start + count].view(np.uint8).data)
-    return array.reshape(tensor.shape)

@@ -1,6 +1,11 @@
 """Element types. One table of block length and block size gives every other size."""
 
 from enum import Enum
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
 
 
 class DType(Enum):

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from readers.tensors.decode import unpacked
 from readers.tensors.tensor import Saved, TensorStorage
+from readers.tensors.values import unpacked
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,15 +8,27 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from readers.blobs.blob import Blob, Contiguous
+from readers.blobs.blob import Blob
 from readers.blobs.scratch import Scratch
 from readers.errors import damaged
-from readers.tensors.dtypes import DType
-from readers.tensors.tensor import CHUNK_VALUES, Array, Shape, Source, dense_strides
+from readers.tensors.dtypes import Array, DType
+from readers.tensors.tensor import CHUNK_VALUES, Shape, Source, dense_strides
 
 WINDOW_BYTES = 1 << 19  # rearranged while it is in the CPU's cache
 GAP_BYTES = 1 << 14  # reading through a gap this wide costs as much as one more read
 TILE_BYTES = 1 << 23
+
+
+@dataclass(frozen=True, slots=True)
+class Contiguous:
+    """The source of a tensor that lies row-major in a blob."""
+
+    blob: Blob
+    dtype: DType
+    byte_offset: int = 0
+
+    def read_into(self, start: int, out: memoryview) -> None:
+        self.blob.read_into(self.byte_offset + self.dtype.nbytes(start), out)
 
 
 def strided_source(blob: Blob, dtype: DType, offset: int, shape: Shape, strides: Shape) -> Source:

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
-from numpy.typing import NDArray
+import numpy as np
 
 from readers import limits
-from readers.errors import damaged
-from readers.tensors.dtypes import DType
+from readers.errors import blame, damaged
+from readers.tensors.decode import decode, numpy_dtype
+from readers.tensors.dtypes import Array, DType
 
-Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
 
 CHUNK_VALUES = 1 << 18  # a megabyte of f32, and a multiple of every block length
@@ -71,9 +71,16 @@ class TensorStorage:
 
     def numpy(self) -> Array:
         """The whole tensor. bf16 and fp8 use ml_dtypes; packed and quantized types become float32."""
-        from readers.tensors.decode import to_numpy
-
-        return to_numpy(self)
+        held_as = DType.C64 if self.dtype is DType.C32 else DType.F32 if self.dtype.block > 1 else self.dtype
+        array = np.empty(self.count, numpy_dtype(held_as))
+        with blame(tensor=self.name or None):
+            for start, count in chunks(self.count):
+                part = array[start : start + count]
+                if held_as is self.dtype:
+                    self.source.read_into(start, part.view(np.uint8).data)
+                else:
+                    part[:] = decode(self.dtype, self.read(start, count))
+        return array.reshape(self.shape)
 
 
 def chunks(count: int, size: int = CHUNK_VALUES) -> Iterator[tuple[int, int]]:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from readers.blobs.scratch import Scratch
-from readers.tensors.decode import as_numpy_type, require_decodable, values
-from readers.tensors.dtypes import DType
-from readers.tensors.tensor import Array, TensorStorage, chunks
+from readers.tensors.decode import require_decodable
+from readers.tensors.dtypes import Array, DType
+from readers.tensors.tensor import TensorStorage, chunks
+from readers.tensors.values import as_numpy_type, values
 from writers.encodings import portable
 from writers.kernels import cache
 from writers.kernels.float_formats import FORMATS

@@ -3,8 +3,7 @@
 import numpy as np
 
 from readers.errors import TensorError
-from readers.tensors.dtypes import DType
-from readers.tensors.tensor import Array
+from readers.tensors.dtypes import Array, DType
 from writers.kernels.float_formats import FORMATS
 
 

@@ -3,7 +3,7 @@ import json
 
 import torch
 
-from readers.blobs.session import FileBlob
+from readers.blobs.files import FileBlob
 from tests.support import saved, seeded
 
 
