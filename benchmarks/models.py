@@ -9,11 +9,12 @@ from huggingface_hub import hf_hub_download
 from safetensors import safe_open
 
 from readers.tensors.dtypes import Array, DType
-from writers.encodings.encode import SEARCHED, run_kernel
+from writers.encodings.encode import run_kernel
+from writers.encodings.rows import ENCODINGS, encoding_of
 
 GPT2, SMOL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODELS = (GPT2, SMOL, "google/flan-t5-base", "google/vit-base-patch16-224")
-TYPES = [dtype for dtype in DType if dtype in SEARCHED]
+TYPES = [encoding.dtype for encoding in ENCODINGS if encoding.takes_importance]
 
 
 def is_linear(name: str, shape: tuple[int, ...]) -> bool:
@@ -40,6 +41,6 @@ def ours(x: Array, dtype: DType, weights: Array | None = None, out: Array | None
     """`weights` has one importance for each value."""
     out = np.zeros(dtype.nbytes(x.size), np.uint8) if out is None else out
     given = None if weights is None else weights.data.cast("B")
-    if not run_kernel(DType.F32, x.data.cast("B"), dtype, out.data, given):
+    if not run_kernel(encoding_of(dtype).encoder.kernel, DType.F32, x.data.cast("B"), dtype, out.data, given):
         raise ValueError(f"the weights do not fit {dtype}")
     return out

@@ -21,7 +21,7 @@ from readers.blobs.scratch import Scratch
 from readers.tensors.dtypes import Array, DType
 from readers.tensors.tensor import TensorStorage
 from tests import ggml_peer
-from writers.encodings.encode import encoded
+from writers.encodings.rows import encoding_of
 from writers.workers import for_each_chunk
 
 SHARE = 16
@@ -80,7 +80,7 @@ def _weighted_ratio(matrices: list[Array], dtype: DType, spread: float) -> float
 
 def _second_thread(source: TensorStorage, dtype: DType) -> float:
     """From a file, through the workers that a conversion uses: the median of 31 pairs of runs."""
-    tensors = [encoded(source, dtype)] * 24
+    tensors = encoding_of(dtype).encode(source) * 24
 
     def work(index: int, start: int, count: int) -> None:
         with Scratch(dtype.nbytes(count)) as out:

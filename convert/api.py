@@ -1,60 +1,44 @@
 """The Python API. Nothing here prints or exits."""
 
+import inspect
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 from convert import job
-from convert.items import Remarks
 from convert.nesting import with_arrays
-from convert.options import Options
-from convert.planning import inputs, naming
+from convert.options import OPTIONS, Options
+from convert.planning import inputs, layout, naming
+from convert.remarks import cautions
 from convert.report import Report
 from readers.blobs.session import Session
 from readers.errors import blame
-from readers.formats.gguf_file import plain
-from readers.tensors.dtypes import DType
+from readers.structure import saved_object
 from readers.tensors.tensor import TensorStorage
 from readers.text import printable
+from writers.workers import Progress
 
 PathLike: TypeAlias = str | os.PathLike[str]
-Strings: TypeAlias = str | Sequence[str] | None
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def convert(
-    source: PathLike,
-    destination: PathLike,
-    *,
-    key: str | None = None,
-    all: bool = False,
-    ema: bool = False,
-    include: Strings = None,
-    exclude: Strings = None,
-    strip_prefix: Strings = None,
-    rename: Strings | Mapping[str, str] = None,
-    add_prefix: str | None = None,
-    type: str | DType | None = None,
-    tensor_type_rules: Strings | Mapping[str, str | DType] = None,
-    target: str = "auto",
-    vae: PathLike | None = None,
-    clip_l: PathLike | None = None,
-    clip_g: PathLike | None = None,
-    t5xxl: PathLike | None = None,
-    llm: PathLike | None = None,
-    only: str | None = None,
-    imatrix: PathLike | None = None,
-    metadata: Mapping[str, str] | None = None,
-    max_shard_size: str | int | None = None,
-    dry_run: bool = False,
-    verify: bool = False,
-    force: bool = False,
-    threads: int | None = None,
-    ignore_checksums: bool = False,
-    progress: Callable[[int, int, str], object] | None = None,
-) -> Report:
+def _with_every_option(function: _Function) -> _Function:
+    """Show `help` and `inspect.signature` a function's `**options` as one keyword for each option."""
+    signature = inspect.signature(function)
+    own = [parameter for parameter in signature.parameters.values() if parameter.kind is not parameter.VAR_KEYWORD]
+    keywords = []
+    for name in OPTIONS:
+        default = getattr(Options(), name)
+        shown = default if isinstance(default, bool | str) else None
+        keywords.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=shown))
+    function.__signature__ = signature.replace(parameters=own + keywords)  # type: ignore[attr-defined]
+    return function
+
+
+@_with_every_option
+def convert(source: PathLike, destination: PathLike, *, progress: Progress | None = None, **options: Any) -> Report:
     """Convert a checkpoint, as the command does; each keyword is the option of that name.
 
     `progress(done, total, tensor)` is called from this thread, with counts of bytes. If it raises,
@@ -62,7 +46,9 @@ def convert(
 
     Raises `InputError`, `TensorError`, `OutputError` or `UsageError`.
     """
-    return job.run(os.fspath(source), Path(destination), Options.parse(locals()), progress)
+    for name in options.keys() - OPTIONS.keys():
+        raise TypeError(f"convert() got an unexpected keyword argument '{name}'")
+    return job.run(os.fspath(source), Path(destination), Options.parse(options), progress)
 
 
 class Checkpoint:
@@ -93,18 +79,18 @@ def open(source: PathLike, *, key: str | None = None, all: bool = False, ema: bo
 
     Raises `InputError` or `TensorError`.
     """
-    options, session, remarks = Options.parse(locals()), Session(), Remarks()
+    options, session = Options.parse({"key": key, "all": all, "ema": ema}), Session()
     try:
         with blame(os.fspath(source)):
-            gathered = inputs.gather(os.fspath(source), options, session, remarks)
-            inputs.refuse_unreadable(gathered.items)
-            naming.check_names(gathered.items, remarks)
+            opened = inputs.open_input(os.fspath(source), options, session)
+            inputs.refuse_unreadable(opened.draft)
+            entries = layout.entries_as_stored(opened.draft.weights)
+            naming.check_names(entries)
     except BaseException:
         session.close()
         raise
-    _warn(session.warnings + remarks.warnings)
-    metadata = {name: plain(value) for name, value in gathered.contents.metadata.items()}
-    return Checkpoint([replace(item.tensor, name=item.name) for item in gathered.items], metadata, session.close)
+    _warn(session.warnings + cautions(opened.draft.remarks))
+    return Checkpoint([entry.tensor for entry in entries], dict(opened.contents.metadata), session.close)
 
 
 def load(source: PathLike) -> Any:
@@ -114,7 +100,7 @@ def load(source: PathLike) -> Any:
     gives a dict from name to array. Raises `InputError` or `TensorError`.
     """
     with Session() as session, blame(os.fspath(source)):
-        result = with_arrays(inputs.saved_object(inputs.open_contents(os.fspath(source), session)), session)
+        result = with_arrays(saved_object(inputs.open_contents(os.fspath(source), session)), session)
         session.finish_checks()
     _warn(session.warnings)
     return result

@@ -7,11 +7,12 @@ from pathlib import Path
 from convert.checking import compare
 from convert.options import Options
 from convert.planning.plan import Plan, make_plan
-from convert.report import Report, TensorReport, left_behind
-from convert.targets import sdcpp
+from convert.planning.reporting import report_of
+from convert.report import Report
 from readers.blobs.session import Session
 from readers.errors import OutputError, blame
 from writers import output
+from writers.formats.layout import Layout
 from writers.workers import Progress
 
 
@@ -20,20 +21,41 @@ def session_for(options: Options, destination: Path) -> Session:
 
 
 def run(source: str, destination: Path, options: Options, progress: Progress | None = None) -> Report:
-    started, writer = time.perf_counter(), options.writer(destination)
+    started = time.perf_counter()
+    format = options.format_for(destination)
     with session_for(options, destination) as session:
-        plan = make_plan(source, writer, options, session)
+        plan = make_plan(source, format, options, session)
         return carry_out(plan, destination, options, session, progress, started)
 
 
-def _statuses(session: Session) -> list[os.stat_result]:
+def _input_statuses(session: Session) -> list[os.stat_result]:
     return [file.status for file in session.files.values()]
 
 
+def _rehearse(
+    destination: Path, files: dict[Path, Layout], options: Options, session: Session
+) -> OutputError | OSError | None:
+    """What would stop a real run."""
+    try:
+        output.check_destination(destination, files, _input_statuses(session), options.force)
+        output.check_space(destination, sum(layout.nbytes for layout in files.values()))
+    except (OutputError, OSError) as error:
+        return error
+    return None
+
+
 def carry_out(
-    plan: Plan, destination: Path, options: Options, session: Session, progress: Progress | None, started: float
+    plan: Plan,
+    destination: Path,
+    options: Options,
+    session: Session,
+    progress: Progress | None,
+    started: float,
+    *,
+    makes_folder: bool = False,
 ) -> Report:
     files = plan.files(destination, options.max_shard_size)
+    warnings: list[str] = []
 
     def approve(written: list[Path]) -> None:
         session.finish_checks()
@@ -41,50 +63,20 @@ def carry_out(
             compare.require_match(plan, written, options.threads, progress)
 
     if options.dry_run:
-        try:
-            output.check_destination(destination, files, _statuses(session), options.force)
-            output.check_space(destination, sum(layout.nbytes for layout in files.values()))
-        except (OutputError, OSError) as error:
-            plan.remarks.warnings.append(f"a real run would stop: {error}")
+        obstacle = _rehearse(destination, files, options, session)
+        if obstacle and not (makes_folder and isinstance(obstacle, output.MissingFolderError)):
+            warnings.append(f"a real run would stop: {obstacle}")
     else:
+        if makes_folder:
+            destination.parent.mkdir(parents=True, exist_ok=True)
         with blame(plan.source):
             output.write(
                 destination,
                 files,
-                _statuses(session),
+                _input_statuses(session),
                 force=options.force,
                 threads=options.threads,
                 progress=progress,
                 approve=approve,
             )
-    tensors = [
-        TensorReport(
-            i.name,
-            i.origin,
-            i.tensor.shape,
-            i.source_dtype.name,
-            i.dtype.name,
-            i.dtype.nbytes(i.tensor.count),
-            i.reason,
-        )
-        for i in plan.items
-    ]
-    return Report(
-        source=plan.source,
-        source_format=plan.format,
-        source_bytes=session.nbytes,
-        files=list(map(str, files)),
-        format=plan.writer.NAME,
-        nbytes=sum(layout.nbytes for layout in files.values()),
-        model=str(plan.model) if plan.model else None,
-        target=plan.target,
-        key=plan.key,
-        tensors=tensors,
-        left_behind=list(map(left_behind, plan.remarks.left)),
-        notes=plan.remarks.notes,
-        warnings=session.warnings + plan.remarks.warnings,
-        command=sdcpp.command(plan.model, list(files)[-1]) if plan.target == "sd.cpp" else None,
-        dry_run=options.dry_run,
-        verified=options.verify and not options.dry_run,
-        seconds=round(time.perf_counter() - started, 3),
-    )
+    return report_of(plan, files, options, session, warnings, time.perf_counter() - started)

@@ -1,153 +1,183 @@
-"""What was asked for, parsed and checked before any file is opened."""
+"""Every option, declared once. The command line, the API's keywords and the batch stamp all follow from this."""
 
 import os
-import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import KW_ONLY, dataclass, field, fields
+from enum import Flag, auto
 from pathlib import Path
-from types import ModuleType
-from typing import Any, Self
+from typing import Annotated, Any, Self, get_args
 
+from convert import option_values as values
 from convert.models.parts import JOINABLE, PARTS
-from convert.planning.metadata import describes_bytes
-from convert.precision.mixes import Request, parse_type
+from convert.option_values import Renaming, TypeRule
+from convert.precision.mixes import REQUESTS, TypeRequest
+from convert.targets.known import AUTO, TARGETS
 from readers.errors import UsageError
-from writers.formats import gguf_file, safetensors_file
+from writers.formats.format import Format
+from writers.formats.known import FORMATS, format_for
 
-TARGETS = ("auto", "sd.cpp", "none")
-_WRITERS = {".safetensors": safetensors_file, ".sft": safetensors_file, ".gguf": gguf_file}
+
+class Group(Flag):
+    """A command takes whole groups of options."""
+
+    SUBTREE = auto()
+    CONTENT = auto()
+    WRITING = auto()
+    RUNNING = auto()
+    READING = auto()
+
+
+@dataclass(frozen=True)
+class Option:
+    """The flag is the field's name, with dashes. One that takes no `value` is a switch."""
+
+    group: Group
+    help: str
+    value: str | None = None  # what help calls it
+    parse: Callable[[Any], Any] = lambda typed: typed
+    _: KW_ONLY
+    flags: tuple[str, ...] = ()  # all its spellings, if not just that one
+    typed_as: Any = str  # on the command line; a list makes it repeatable
+    choices: Collection[str] = ()  # for completion
+    is_input: bool = False  # a file that is read
+    changes_output: bool = True  # so one that is forgotten makes a batch convert again, and never skip wrongly
+
+
+def _repeatable(group: Group, help: str, value: str, parse: Callable[[Any], Any] = values.strings) -> Option:
+    return Option(group, f"{help} Repeatable.", value, parse, typed_as=list[str])
+
+
+def _input(help: str, flags: tuple[str, ...] = ()) -> Option:
+    return Option(Group.CONTENT, help, "FILE", os.fspath, flags=flags, is_input=True)
+
+
+def _component(part: str) -> Option:
+    return _input(f"Join this {part} into the output.", flags=(f"--{part}",))
+
+
+_TARGET_NAMES = (AUTO, *TARGETS)
 
 
 @dataclass(frozen=True)
 class Options:
-    key: str | None = None
-    all: bool = False
-    ema: bool = False
-    include: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-    strip_prefix: tuple[str, ...] = ()
-    rename: tuple[tuple[re.Pattern[str], str], ...] = ()
-    add_prefix: str = ""
-    type: Request | None = None
-    tensor_type_rules: tuple[tuple[re.Pattern[str], Request], ...] = ()
-    target: str = "auto"
-    joined: Mapping[str, str] = field(default_factory=dict)
-    only: str | None = None
-    imatrix: str | None = None
-    metadata: Mapping[str, str] = field(default_factory=dict)
-    max_shard_size: int | None = None
-    dry_run: bool = False
-    verify: bool = False
-    force: bool = False
-    threads: int | None = None
-    ignore_checksums: bool = False
+    """What was asked for, parsed and checked before any file is opened."""
+
+    key: Annotated[str | None, Option(Group.SUBTREE, "Take this dotted subtree.", "PATH")] = None
+    all: Annotated[
+        bool, Option(Group.SUBTREE, "Take every tensor; a conversion keeps the nesting and plain values too.")
+    ] = False
+    ema: Annotated[bool, Option(Group.SUBTREE, "Take the EMA weights.")] = False
+
+    include: Annotated[tuple[str, ...], _repeatable(Group.CONTENT, "Take only names that match.", "GLOB")] = ()
+    exclude: Annotated[tuple[str, ...], _repeatable(Group.CONTENT, "Leave out names that match.", "GLOB")] = ()
+    strip_prefix: Annotated[
+        tuple[str, ...], _repeatable(Group.CONTENT, "Remove this from the start of names.", "PREFIX")
+    ] = ()
+    rename: Annotated[
+        tuple[Renaming, ...], _repeatable(Group.CONTENT, "Then replace within names.", "REGEX=TEXT", values.renamings)
+    ] = ()
+    add_prefix: Annotated[str | None, Option(Group.CONTENT, "Then put this before names.", "PREFIX")] = None
+    type: Annotated[
+        TypeRequest | None,
+        Option(
+            Group.CONTENT,
+            f"Store floating-point tensors as: {', '.join(REQUESTS)}. Default: keep.",
+            "TYPE",
+            values.type_request,
+            flags=("--type", "--dtype"),
+            choices=REQUESTS,
+        ),
+    ] = None
+    tensor_type_rules: Annotated[
+        tuple[TypeRule, ...],
+        _repeatable(
+            Group.CONTENT, "Types by name; the first match wins over --type.", "REGEX=TYPE,...", values.type_rules
+        ),
+    ] = ()
+    target: Annotated[
+        str,
+        Option(
+            Group.CONTENT,
+            "Whose rules to apply: auto, sd.cpp or none. auto is sd.cpp for a known diffusion model going to GGUF.",
+            "TARGET",
+            values.one_of("--target", _TARGET_NAMES),
+            choices=_TARGET_NAMES,
+        ),
+    ] = AUTO
+    vae: Annotated[str | None, _component("vae")] = None
+    clip_l: Annotated[str | None, _component("clip_l")] = None
+    clip_g: Annotated[str | None, _component("clip_g")] = None
+    t5xxl: Annotated[str | None, _component("t5xxl")] = None
+    llm: Annotated[str | None, _component("llm")] = None
+    only: Annotated[
+        str | None,
+        Option(
+            Group.CONTENT,
+            f"Extract one component: {', '.join(PARTS)}.",
+            "PART",
+            values.one_of("--only", PARTS),
+            choices=PARTS,
+        ),
+    ] = None
+    imatrix: Annotated[str | None, _input("An importance matrix for the quantizers (.dat or GGUF).")] = None
+
+    metadata: Annotated[
+        Mapping[str, str], _repeatable(Group.WRITING, "Add a metadata entry.", "KEY=VALUE", values.metadata)
+    ] = field(default_factory=dict)
+    max_shard_size: Annotated[
+        int | None,
+        Option(Group.WRITING, "Write safetensors shards of at most this size, and an index.", "5GB", values.shard_size),
+    ] = None
+    dry_run: Annotated[
+        bool, Option(Group.WRITING, "Show the plan and the output's size; write nothing.", changes_output=False)
+    ] = False
+    verify: Annotated[
+        bool, Option(Group.WRITING, "Compare the output with the input before it takes its name.", changes_output=False)
+    ] = False
+    force: Annotated[bool, Option(Group.WRITING, "Replace an existing output.", changes_output=False)] = False
+
+    threads: Annotated[
+        int | None,
+        Option(
+            Group.RUNNING,
+            "Worker threads. Default: one for each core, up to 8.",
+            "N",
+            values.thread_count,
+            typed_as=int,
+            changes_output=False,
+        ),
+    ] = None
+    ignore_checksums: Annotated[bool, Option(Group.READING, "Go on after a bad checksum, with a warning.")] = False
 
     @classmethod
-    def parse(cls, given: Mapping[str, Any]) -> Self:
+    def parse(cls, typed: Mapping[str, Any]) -> Self:
         """From the keywords of the API or the command line. Other keys are ignored."""
-        names = {option.name for option in fields(cls)}
-        found = {
-            name: _PARSERS.get(name, lambda v: v)(v) for name, v in given.items() if name in names and v is not None
-        }
-        options = cls(**found, joined={part: os.fspath(given[part]) for part in JOINABLE if given.get(part)})
+        present = {name: typed[name] for name in OPTIONS if typed.get(name) is not None}
+        options = cls(**{name: OPTIONS[name].parse(value) for name, value in present.items()})
         if options.all and options.ema:
             raise UsageError("--all takes everything and --ema takes one set of weights; give one of them")
         return options
 
-    def writer(self, destination: Path) -> ModuleType:
-        """The writer that OUT's suffix picks, if it can do what was asked."""
-        writer = _WRITERS.get(destination.suffix.lower())
-        if writer is None:
-            raise UsageError("the output's name must end in .safetensors or .gguf", path=str(destination))
-        for request in filter(None, (self.type, *(request for _, request in self.tensor_type_rules))):
-            if not writer.holds(request.dtype):
-                other = ".gguf" if writer is safetensors_file else ".safetensors"
-                raise UsageError(f"{writer.NAME} has no type {request.name}; write a {other} file, or choose another")
-        if self.max_shard_size and writer is gguf_file:
-            raise UsageError("--max-shard-size is for safetensors output only")
-        return writer
+    @property
+    def joined(self) -> dict[str, str]:
+        """The path of each component that is to be joined."""
+        return {part: path for part in JOINABLE if (path := getattr(self, part))}
+
+    @property
+    def type_requests(self) -> list[TypeRequest]:
+        return [*([self.type] if self.type else []), *(rule.request for rule in self.tensor_type_rules)]
+
+    def format_for(self, destination: Path) -> Format:
+        """The format that OUT's suffix picks, if it can do what was asked."""
+        format = format_for(destination)
+        for request in self.type_requests:
+            if not request.encoding.is_held_by(format):
+                suffix = next(other.suffixes[0] for other in FORMATS if request.encoding.is_held_by(other))
+                raise UsageError(f"{format.name} has no type {request.name}; write a {suffix} file, or choose another")
+        if self.max_shard_size and not format.can_shard:
+            names = " or ".join(other.name for other in FORMATS if other.can_shard)
+            raise UsageError(f"--max-shard-size is for {names} output only")
+        return format
 
 
-def _strings(given: str | Iterable[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)
-
-
-def _pairs(given: Any, flag: str, form: str, last: bool = False) -> list[tuple[str, str]]:
-    if isinstance(given, Mapping):
-        return [(str(key), str(value)) for key, value in given.items()]
-    pairs = []
-    for item in _strings(given):
-        left, equals, right = item.rpartition("=") if last else item.partition("=")
-        if not equals or not left:
-            raise UsageError(f"{flag} takes {form}, not '{item}'")
-        pairs.append((left, right))
-    return pairs
-
-
-def _regex(pattern: str, flag: str, replacement: str = "") -> re.Pattern[str]:
-    try:
-        compiled = re.compile(pattern)
-        compiled.sub(replacement, "")
-    except (re.error, IndexError, OverflowError) as error:
-        raise UsageError(f"{flag}: '{pattern}' is not a valid regular expression or replacement ({error})") from None
-    return compiled
-
-
-def _renames(given: Any) -> Any:
-    # The last `=` divides, since a regular expression may hold `(?=`.
-    return tuple((_regex(old, "--rename", new), new) for old, new in _pairs(given, "--rename", "REGEX=TEXT", last=True))
-
-
-def _rules(given: Any) -> Any:
-    flag = "--tensor-type-rules"
-    if not isinstance(given, Mapping):
-        given = [item for text in _strings(given) for item in text.split(",") if item]
-    return tuple((_regex(pattern, flag), parse_type(name)) for pattern, name in _pairs(given, flag, "REGEX=TYPE,..."))
-
-
-def _metadata(given: Any) -> dict[str, str]:
-    metadata = dict(_pairs(given, "--metadata", "KEY=VALUE"))
-    for key, value in metadata.items():
-        if not key or describes_bytes(key) or (key == "format" and value != "pt"):
-            raise UsageError(f"--metadata cannot set '{key}', which describes the stored bytes")
-    return metadata
-
-
-def _size(given: str | int) -> int:
-    found = re.fullmatch(r"\s*(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?\s*", str(given), re.IGNORECASE)
-    power = " kmgt".index((found[2] or " ").lower()) if found else 0
-    if not found or (nbytes := int(float(found[1]) * (1024 if found[3] else 1000) ** power)) < 1:
-        raise UsageError(f"--max-shard-size takes a size such as 5GB or 500MiB, not '{given}'")
-    return nbytes
-
-
-def _one_of(flag: str, choices: Iterable[str]) -> Any:
-    def parse(given: str) -> str:
-        for choice in choices:
-            if given.lower().replace("_", "-") == choice.replace("_", "-"):
-                return choice
-        raise UsageError(f"{flag} takes one of {', '.join(choices)}; not '{given}'")
-
-    return parse
-
-
-def _threads(given: int) -> int:
-    if not 1 <= given <= 256:
-        raise UsageError(f"--threads takes a number from 1 to 256, not {given}")
-    return given
-
-
-_PARSERS: dict[str, Any] = {
-    "include": _strings,
-    "exclude": _strings,
-    "strip_prefix": _strings,
-    "rename": _renames,
-    "type": lambda name: None if str(name).lower() == "keep" else parse_type(name),
-    "tensor_type_rules": _rules,
-    "target": _one_of("--target", TARGETS),
-    "only": _one_of("--only", PARTS),
-    "imatrix": os.fspath,
-    "metadata": _metadata,
-    "max_shard_size": _size,
-    "threads": _threads,
-}
+OPTIONS: dict[str, Option] = {each.name: get_args(each.type)[1] for each in fields(Options)}

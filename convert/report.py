@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from convert.items import Left
+from convert.remarks import LeftOut
 
 
 @dataclass(frozen=True)
@@ -49,5 +49,5 @@ class Report:
     seconds: float
 
 
-def left_behind(left: Left) -> LeftBehind:
+def left_behind(left: LeftOut) -> LeftBehind:
     return LeftBehind(left.name, left.tensors, left.nbytes, left.reason)

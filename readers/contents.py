@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from readers.blobs.blob import Blob
 from readers.errors import InputError
+from readers.metadata import Metadata
 from readers.tensors.tensor import TensorStorage
 
 
@@ -27,9 +28,11 @@ class Contents:
     root: Any
     version: str | None = None
     flat: bool = False
-    metadata: dict[str, Any] = field(default_factory=dict)
+    metadata: Metadata = field(default_factory=Metadata)
     globals: dict[str, bool] = field(default_factory=dict)  # each name in the pickle: is it ordinary?
     sources: list[SourceText] = field(default_factory=list)
+    reader: "Reader | None" = None  # of the innermost container; `format` is only for people
+    declared_files: int = 1  # how many files the model has, where each of them says so
 
 
 class Reader(Protocol):

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from readers import limits
+from readers.contents import Contents
 from readers.errors import InputError, TensorError
+from readers.json_text import parse_json
 from readers.text import utf8_text
 from readers.tree import TENSOR_TYPES, LongString, Record
 
@@ -74,6 +76,13 @@ def describe(root: Any, names: Mapping[int, str], omitted: list[str] | None = No
     for node in nodes:  # grows while it is walked, and keeps each node alive so that ids stay unique
         described.append(expand(node))
     return {"version": VERSION, "root": top, "nodes": described}
+
+
+def saved_object(contents: Contents) -> Any:
+    """The nesting that was saved, also for a file that `--all` flattened."""
+    if described := contents.metadata.get(KEY):
+        return restore(parse_json(str(described), "its saved structure"), contents.root)
+    return contents.root
 
 
 def restore(descriptor: Any, tensors: Mapping[str, Any]) -> Any:

@@ -19,7 +19,10 @@ from safetensors.torch import load as load_safetensors
 import convert
 from readers.tensors.dtypes import BY_NUMPY_NAME
 from readers.tensors.tensor import TensorStorage
+from writers.encodings.rows import ENCODINGS, encoding_of
 
+QUANTIZED = [encoding.dtype for encoding in ENCODINGS if encoding.dtype.is_quantized]
+SEARCHED = [encoding.dtype for encoding in ENCODINGS if encoding.takes_importance]
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "convert"]
 ENVIRONMENT = {"PYTHONPATH": str(ROOT)}
@@ -147,6 +150,11 @@ class _Bytes:
 
 def storage(array, dtype=None):
     return TensorStorage("t", dtype or BY_NUMPY_NAME[array.dtype.name], array.shape, _Bytes(array))
+
+
+def encoded(tensor, dtype, compiled=True, importance=None):
+    (only,) = encoding_of(dtype).encode(tensor, compiled, importance)
+    return only
 
 
 @contextlib.contextmanager

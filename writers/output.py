@@ -30,11 +30,15 @@ def existing(path: Path, sharded: bool) -> list[Path]:
     return found
 
 
+class MissingFolderError(OutputError):
+    """The output's folder does not exist."""
+
+
 def check_destination(path: Path, new: Iterable[Path], inputs: Iterable[os.stat_result], force: bool) -> list[Path]:
     """Refuse what cannot or may not be written. Gives the files that would be replaced."""
     new = list(new)
     if not os.path.isdir(path.parent):
-        raise OutputError(f"the folder {path.parent} does not exist; create it first", path=str(path))
+        raise MissingFolderError(f"the folder {path.parent} does not exist; create it first", path=str(path))
     old = existing(path, len(new) > 1)
     read = {(status.st_dev, status.st_ino) for status in inputs}
     for file in (*old, *map(partial_path, (path, *new))):

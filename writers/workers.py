@@ -12,6 +12,7 @@ Work: TypeAlias = Callable[[int, int, int], None]  # the tensor's position in th
 
 MOST_THREADS = 8  # beyond this the disk is the limit, and each thread holds a few megabytes
 THREADED_BYTES = 1 << 22
+SMALL_TENSOR_BYTES = 1 << 14
 
 
 def cores() -> int:
@@ -52,7 +53,7 @@ def for_each_chunk(tensors: list[TensorStorage], work: Work, threads: int | None
 
     report()
     # Threads only fight over the GIL when the chunks are tiny.
-    if total < THREADED_BYTES or total < len(tensors) << 14 or threads == 1:
+    if total < THREADED_BYTES or total < len(tensors) * SMALL_TENSOR_BYTES or threads == 1:
         run(report)
     else:
         pool = [threading.Thread(target=run, daemon=True) for _ in range(threads or min(cores(), MOST_THREADS))]

@@ -3,14 +3,16 @@
 import hashlib
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
-from convert.options import Options
+from convert.options import OPTIONS, Options
+from convert.planning.plan import Plan
+from convert.precision.mixes import TypeRequest
 from readers.blobs.blob import Blob
 from readers.blobs.session import Session
 from readers.errors import ConvertError
-from readers.formats.gguf_file import plain
 from readers.json_text import parse_json
 from readers.opening import paths
 from writers import output
@@ -20,28 +22,23 @@ VERSION = 1
 ENDS_BYTES = 1 << 16
 
 
+def _as_text(value: object) -> str:
+    """For what JSON has no form."""
+    if isinstance(value, re.Pattern):
+        return str(value.pattern)
+    if isinstance(value, TypeRequest):
+        return value.name
+    raise TypeError(f"a stamp cannot record a {type(value).__name__}")
+
+
 def _described(options: Options) -> dict[str, Any]:
     """Whatever changes the output, less any path. Defaults are left out, so a new option outdates nothing."""
-    described = {
-        "key": options.key,
-        "all": options.all,
-        "ema": options.ema,
-        "include": options.include,
-        "exclude": options.exclude,
-        "strip_prefix": options.strip_prefix,
-        "rename": [(pattern.pattern, text) for pattern, text in options.rename],
-        "add_prefix": options.add_prefix,
-        "type": options.type and options.type.name,
-        "tensor_type_rules": [(pattern.pattern, request.name) for pattern, request in options.tensor_type_rules],
-        "target": options.target != "auto" and options.target,
-        "joined": list(options.joined),
-        "only": options.only,
-        "imatrix": bool(options.imatrix),
-        "metadata": dict(options.metadata),
-        "max_shard_size": options.max_shard_size,
-        "ignore_checksums": options.ignore_checksums,
-    }
-    return {name: value for name, value in described.items() if value}
+    defaults, described = Options(), {}
+    for name, option in OPTIONS.items():
+        value = getattr(options, name)
+        if option.changes_output and value != getattr(defaults, name):
+            described[name] = True if option.is_input else value
+    return described
 
 
 def _ends(file: Blob) -> bytes:
@@ -49,10 +46,11 @@ def _ends(file: Blob) -> bytes:
     return file.read(0, ENDS_BYTES) + file.read(max(ENDS_BYTES, file.size - ENDS_BYTES), ENDS_BYTES)
 
 
-def make(options: Options, session: Session, listing: list[Any]) -> str:
-    """`listing` has each tensor's name, type and shape: the header's content, however long it is."""
+def make(plan: Plan, options: Options, session: Session) -> str:
+    # The header's content, however long it is.
+    listing = [(entry.source_name, entry.source_type.name, entry.tensor.shape) for entry in plan.entries]
     files = [(file.size, hashlib.sha256(_ends(file)).hexdigest()) for file in session.files.values()]
-    text = json.dumps([_described(options), files, listing], sort_keys=True)
+    text = json.dumps([_described(options), files, listing], sort_keys=True, default=_as_text)
     return json.dumps({"version": VERSION, "digest": hashlib.sha256(text.encode()).hexdigest()})
 
 
@@ -61,7 +59,7 @@ def read(destination: Path) -> str | None:
     try:
         with Session() as session:
             first, *_ = output.existing(destination, sharded=False) or [destination]
-            text = plain(paths.read_path(os.fspath(first), session).metadata.get(KEY))
+            text = paths.read_path(os.fspath(first), session).metadata.get(KEY)
         record = parse_json(text, "its stamp") if isinstance(text, str) else None
     except ConvertError:
         return None

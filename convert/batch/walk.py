@@ -6,26 +6,27 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from convert.planning.inputs import pipeline_folders
 from readers.blobs.session import Session
 from readers.errors import InputError
 from readers.formats import plain_pickle
 from readers.opening import detect, distributed, paths, shards
+from readers.opening.pipelines import pipeline_folders
+from writers.formats.format import Format
 
 # Beside every model that transformers' Trainer saves, and never with weights in them.
 _TRAINER_STATE = ("training_args.bin", "scheduler.pt")
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundModel:
     """`stem` is the output's path within the mirror, less its suffix. `files` are all that the model is made of."""
 
     source: str
     stem: Path
     files: tuple[Path, ...]
 
-    def output(self, folder: Path, suffix: str) -> Path:
-        return folder / self.stem.parent / f"{self.stem.name}.{suffix}"
+    def output(self, folder: Path, format: Format) -> Path:
+        return folder / self.stem.parent / f"{self.stem.name}{format.suffixes[0]}"
 
     @property
     def nbytes(self) -> int:
@@ -38,14 +39,15 @@ def _stem(name: str) -> str:
     if index := paths.INDEX.search(name):
         name, variant = name[: index.start()], index[1] or ""
     name = shards.SHARD.sub("", name)
-    return (paths.WEIGHTS.sub("", name) if paths.WEIGHTS.search(name) else Path(name).stem) + variant or name
+    stem = paths.WEIGHTS.sub("", name) if paths.WEIGHTS.search(name) else Path(name).stem
+    return (stem + variant) or name
 
 
-def _file(path: Path, inside: Path) -> Found:
+def _file(path: Path, inside: Path) -> FoundModel:
     names = (
         paths.indexed_names(path) | {path.name} if paths.INDEX.search(path.name) else shards.sibling_names(path.name)
     )
-    return Found(str(path), inside / _stem(path.name), tuple(path.parent / name for name in sorted(names)))
+    return FoundModel(str(path), inside / _stem(path.name), tuple(path.parent / name for name in sorted(names)))
 
 
 def _is_shard(path: Path) -> bool:
@@ -60,11 +62,11 @@ def _looks_like_weights(path: Path) -> bool:
         return False
 
 
-def _folder(folder: Path, inside: Path, avoid: set[str]) -> Iterator[Found]:
+def _folder(folder: Path, inside: Path, avoid: set[str]) -> Iterator[FoundModel]:
     avoid = avoid | {os.path.realpath(folder)}  # a link may lead back up
     if (parts := pipeline_folders(folder)) or distributed.metadata_files(folder):
         files = tuple(file for part in parts or [folder] for file in paths.listing(part) if file.is_file())
-        yield Found(str(folder), inside if inside.name else Path(folder.resolve().name), files)
+        yield FoundModel(str(folder), inside if inside.name else Path(folder.resolve().name), files)
         return
     found = [_file(path, inside) for path in paths.models_in(folder) if path.name not in _TRAINER_STATE]
     yield from found
@@ -77,19 +79,19 @@ def _folder(folder: Path, inside: Path, avoid: set[str]) -> Iterator[Found]:
                 try:
                     yield from _folder(path, inside / path.name, avoid)
                 except InputError:  # reported when it is converted, so that it stops nothing else
-                    yield Found(str(path), inside / path.name, ())
+                    yield FoundModel(str(path), inside / path.name, ())
         elif _looks_like_weights(path):
             yield _file(path, inside)
 
 
-def find_models(sources: Sequence[str], mirror: Path) -> list[Found]:
-    found: dict[str, Found] = {}
+def find_models(sources: Sequence[str], mirror: Path) -> list[FoundModel]:
+    found: dict[str, FoundModel] = {}
     for source in sources:
         path, member = paths.split_member(source)
         if os.path.isdir(path):
             models = list(_folder(path, Path(), {os.path.realpath(mirror)}))
         elif member:
-            models = [Found(source, Path(_stem(path.name), _stem(re.sub(r"[/\\*?]", "_", member))), (path,))]
+            models = [FoundModel(source, Path(_stem(path.name), _stem(re.sub(r"[/\\*?]", "_", member))), (path,))]
         else:
             models = [_file(path, Path())]
         for model in models:

@@ -8,35 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
-from convert.items import Item
-from convert.planning.metadata import IMATRIX_COUNT
+from convert.planning.layout import Entry
 from convert.planning.plan import Plan
 from readers.blobs.scratch import Scratch
 from readers.blobs.session import Session
 from readers.errors import OutputError, TensorError, blame
 from readers.opening import detect
 from readers.tensors.decode import decode
-from readers.tensors.dtypes import DType
 from readers.tensors.tensor import TensorStorage
 from readers.tensors.values import values
-from writers.encodings.encode import encoded
+from writers.encodings.portable import UnfitError
+from writers.encodings.rows import encoding_of
+from writers.formats.gguf_file import IMATRIX_COUNT
 from writers.workers import Progress, for_each_chunk
 
-# The widest gap between two levels, as a share of the largest value in a group of 32.
-STEPS = {
-    DType.Q8_0: 1 / 127,
-    DType.Q6_K: 1 / 32,
-    DType.Q5_0: 1 / 16,
-    DType.Q4_0: 1 / 8,
-    DType.Q3_K: 1 / 4,
-    DType.Q5_1: 2 / 31,
-    DType.Q5_K: 2 / 31,
-    DType.Q4_1: 2 / 15,
-    DType.Q4_K: 2 / 15,
-    DType.Q2_K: 2 / 3,
-    DType.IQ4_NL: 1 / 5,
-    DType.IQ4_XS: 1 / 5,
-}
 RMS_STEPS = 0.55  # plain rounding is off by half a step at worst
 LARGEST_STEPS = 2.0  # a search may clip a group's largest value to serve the rest
 SUBNORMAL_SLACK = 2.0**-17  # the float16 scale of a tiny block is coarse
@@ -86,7 +71,7 @@ def _lossy(true: TensorStorage, found: TensorStorage, slack: float, start: int, 
     peaks = np.abs(x).reshape(-1, max(1, found.dtype.block // 32), 32).max(axis=2)
     # A group's scale is a small multiple of its block's, so a quiet group beside a loud one is coarse.
     peaks = np.maximum(peaks, peaks.max(axis=1, keepdims=True) / 4).reshape(-1)
-    step = peaks * (STEPS.get(found.dtype, 1.0) * slack) + SUBNORMAL_SLACK
+    step = peaks * (encoding_of(found.dtype).step * slack) + SUBNORMAL_SLACK
     worst = error.max(axis=1)
     over = ~(worst <= LARGEST_STEPS * slack * step)
     return _Sums(
@@ -115,27 +100,28 @@ def _conclude(result: Comparison, sums: _Sums) -> None:
         )
 
 
-def _prepare(item: Item, found: TensorStorage, compiled: bool) -> tuple[Comparison, TensorStorage]:
-    expected, dtype = item.tensor, found.dtype
-    result = Comparison(
-        item.name, dtype.name, "copy" if dtype is expected.dtype else "quantized" if dtype.is_quantized else "cast"
-    )
-    if found.shape != expected.shape and (expected.shape, found.shape) != ((), (1,)):
-        result.problem = f"its shape is {list(found.shape)}, not {list(expected.shape)}"
-    elif dtype is not item.dtype:
-        result.problem = f"its type is {dtype}, not {item.dtype}"
-    elif result.check == "cast":
-        expected = encoded(expected, dtype, compiled)
-    return result, expected
+def _prepare(entry: Entry, found: TensorStorage) -> tuple[Comparison, TensorStorage]:
+    """The result so far, and the tensor to compare with."""
+    planned = entry.tensor
+    if entry.companion:
+        true = entry.companion.tensor
+    else:
+        true = planned if entry.planned.is_copied else entry.planned.weight.values
+    check = "copy" if found.dtype is true.dtype else "quantized" if found.dtype.is_quantized else "cast"
+    result = Comparison(planned.name, found.dtype.name, check)
+    is_scalar_as_one = (planned.shape, found.shape) == ((), (1,))
+    if found.shape != planned.shape and not is_scalar_as_one:
+        result.problem = f"its shape is {list(found.shape)}, not {list(planned.shape)}"
+    elif found.dtype is not planned.dtype:
+        result.problem = f"its type is {found.dtype}, not {planned.dtype}"
+    return result, true if check == "quantized" else planned
 
 
 def compare(
     plan: Plan, found: Mapping[str, TensorStorage], weighted: bool, threads: int | None, progress: Progress | None
 ) -> list[Comparison]:
     """The tensors that both sides have, worst first."""
-    items = [item for item in plan.items if item.name in found]
-    compiled = plan.kernels_pay()
-    prepared = [_prepare(item, found[item.name], compiled) for item in items]
+    prepared = [_prepare(entry, found[entry.tensor.name]) for entry in plan.entries if entry.tensor.name in found]
     pending = [(result, expected, found[result.name], _Sums()) for result, expected in prepared if not result.problem]
     lock = threading.Lock()
 
@@ -148,7 +134,8 @@ def compare(
                 else:
                     sums = _exact(expected, actual, result.check == "cast", start, count)
         except TensorError as error:
-            result.problem = f"it cannot have come from the source: {error.args[0].partition(';')[0]}"
+            cause = error.cause if isinstance(error, UnfitError) else error.args[0]
+            result.problem = f"it cannot have come from the source: {cause}"
             return
         with lock:
             total.first, total.largest = min(total.first, sums.first), max(total.largest, sums.largest)

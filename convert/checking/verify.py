@@ -6,23 +6,22 @@ from pathlib import Path
 
 import numpy as np
 
-from convert.batch.walk import find_models
 from convert.checking.compare import Comparison, compare
-from convert.items import Left
 from convert.options import Options
 from convert.planning import inputs
-from convert.planning.metadata import IMATRIX_COUNT
 from convert.planning.plan import make_plan
+from convert.remarks import LeftOut, cautions, left_out
 from convert.report import LeftBehind, left_behind
 from readers.blobs.scratch import Scratch
 from readers.blobs.session import Session
-from readers.errors import ConvertError, InputError, blame
+from readers.errors import InputError, blame
 from readers.opening import paths
 from readers.tensors.decode import UNDECODABLE, decode
 from readers.tensors.tensor import TensorStorage
 from readers.tree import TENSOR_TYPES, Tree, join
-from writers.formats import gguf_file, safetensors_file
-from writers.output import existing
+from writers.formats import safetensors_file
+from writers.formats.gguf_file import IMATRIX_COUNT
+from writers.formats.known import format_of
 from writers.workers import Progress, for_each_chunk
 
 
@@ -85,11 +84,12 @@ def verify_file(source: str, options: Options, progress: Progress | None) -> Ver
     return verdict
 
 
-def _each(left: Left) -> list[LeftBehind]:
+def _each(left: LeftOut) -> list[LeftBehind]:
     """A subtree as its single tensors and plain values."""
-    if left.tree is None or not left.tensors or isinstance(left.node, TENSOR_TYPES):
+    if left.subtree is None or not left.tensors or isinstance(left.subtree.node, TENSOR_TYPES):
         return [left_behind(left)]
-    tree, found = left.tree, list[LeftBehind]()
+    tree, top, above = left.subtree
+    found: list[LeftBehind] = []
 
     def expand(path: str, node: object) -> list[tuple[str, object]]:
         inside = tree.children(node)
@@ -99,7 +99,7 @@ def _each(left: Left) -> list[LeftBehind]:
         found.extend(LeftBehind(join(left.name, join(path, name)), 0, 0, left.reason) for name in plain)
         return inside
 
-    for name, tensor in tree.walk(left.node, expand, left.above):
+    for name, tensor in tree.walk(top, expand, above):
         found.append(LeftBehind(join(left.name, name), 1, getattr(tensor, "nbytes", 0), left.reason))
     return found
 
@@ -115,39 +115,20 @@ def verify_pair(
             raise InputError(
                 "it is no safetensors or GGUF file; give the original first and the output second", path=output
             )
-        writer = gguf_file if written.format.startswith("GGUF") else safetensors_file
         found: dict[str, TensorStorage] = written.root
         # Types that were asked for are held to. Otherwise each tensor is judged at the type that it has.
         asked = options.type or options.tensor_type_rules
-        given = None if asked else {name: tensor.dtype for name, tensor in found.items()}
-        plan = make_plan(source, writer, options, session, whole_set=whole_set, given=given)
+        existing_types = None if asked else {name: tensor.dtype for name, tensor in found.items()}
+        plan = make_plan(
+            source, format_of(written), options, session, whole_set=whole_set, existing_types=existing_types
+        )
         with blame(source):
             results = compare(plan, found, IMATRIX_COUNT in written.metadata, options.threads, progress)
             session.finish_checks()
-            left = [entry for subtree in plan.remarks.left for entry in _each(subtree)]
-    names = {item.name for item in plan.items}
-    missing = [item.name for item in plan.items if item.name not in found]
+            left = [entry for subtree in left_out(plan.remarks) for entry in _each(subtree)]
+    names = dict.fromkeys(entry.tensor.name for entry in plan.entries)
+    missing = [name for name in names if name not in found]
     extra = [name for name in found if name not in names]
     ok = not (missing or extra or any(result.problem for result in results))
-    warnings = session.warnings + plan.remarks.warnings
+    warnings = session.warnings + cautions(plan.remarks)
     return Verdict(source, output, ok, len(results), 0, results, missing, extra, [], left, warnings)
-
-
-def verify_mirror(source: str, folder: Path, options: Options, progress: Progress | None) -> list[Verdict]:
-    """Each model in a folder against what `convert batch` wrote for it."""
-    verdicts, models = [], find_models([source], folder)
-    if not models:
-        raise InputError("no checkpoints were found there", path=source)
-    for model in models:
-        places = [model.output(folder, suffix) for suffix in ("safetensors", "gguf")]
-        places = [place for place in places if existing(place, sharded=False)]
-        if not places and len(models) == 1 and paths.models_in(folder):
-            places = [folder]  # one model, in a folder of its own
-        if not places:
-            verdicts.append(Verdict(model.source, None, ok=False, error=f"it has no output in {folder}"))
-        for place in places:
-            try:
-                verdicts.append(verify_pair(model.source, str(place), options, progress, whole_set=True))
-            except ConvertError as error:
-                verdicts.append(Verdict(model.source, str(place), ok=False, error=str(error)))
-    return verdicts

@@ -9,12 +9,13 @@ from typing import Annotated, Any
 import typer
 
 from convert.cli import summary, terminal
-from convert.cli.flags import CHECKSUMS, CONTENT, JSON, RUNNING, SUBTREE, WRITING, with_flags
-from convert.options import Options
+from convert.cli.flags import JSON, QUIET, with_flags
+from convert.options import Group, Options
 from convert.version import VERSION
 from readers.blobs.session import Session
 from readers.errors import UsageError, blame
 
+_EVERY_GROUP = ~Group(0)
 _IN = "A file, a shard index, a folder, or ARCHIVE@MEMBER."
 In = Annotated[str, typer.Argument(metavar="IN", help=_IN, show_default=False)]
 
@@ -31,7 +32,7 @@ def _first_words(incomplete: str) -> list[str]:
     return commands and commands + glob.glob(glob.escape(incomplete) + "*")
 
 
-@with_flags(CONTENT | WRITING | RUNNING)
+@with_flags(_EVERY_GROUP, QUIET | JSON)
 def convert(
     source: Annotated[str, typer.Argument(metavar="IN", help=_IN, show_default=False, autocompletion=_first_words)],
     destination: Annotated[
@@ -40,7 +41,7 @@ def convert(
     version: Annotated[
         bool, typer.Option("--version", help="Show the version.", callback=_version, is_eager=True)
     ] = False,
-    **given: Any,
+    **typed: Any,
 ) -> None:
     """Convert a checkpoint to safetensors or GGUF, with no torch and without running its pickle.
 
@@ -68,24 +69,24 @@ def convert(
         for command in difflib.get_close_matches(source, SUBCOMMANDS, 1, 0.75):
             raise UsageError(f"there is no file or command '{source}'; did you mean `convert {command}`?")
 
-    with terminal.progress_bar(given["quiet"]) as progress:
-        report = job.run(source, Path(destination), Options.parse(given), progress)
-    if given["json"]:
+    with terminal.progress_bar(typed["quiet"]) as progress:
+        report = job.run(source, Path(destination), Options.parse(typed), progress)
+    if typed["json"]:
         terminal.json_result(report)
     elif report.dry_run:
         terminal.result(summary.plan(report))
-    if given["quiet"]:
+    if typed["quiet"]:
         terminal.warn(report.warnings)
     else:
         terminal.say(summary.conversion(report))
 
 
-@with_flags(SUBTREE | JSON | CHECKSUMS)
+@with_flags(Group.SUBTREE | Group.READING, JSON)
 def inspect(
     source: In,
     tensors: Annotated[bool, typer.Option("--tensors", help="List each tensor, unfolded.")] = False,
     tree: Annotated[bool, typer.Option("--tree", help="Show the saved nesting and its plain values.")] = False,
-    **given: Any,
+    **typed: Any,
 ) -> None:
     """Show what a checkpoint holds, without reading its weights.
 
@@ -93,21 +94,21 @@ def inspect(
     """
     from convert.views import overview
 
-    facts = overview.overview(source, Options.parse(given), tree or given["json"])
-    if given["json"]:
+    facts = overview.overview(source, Options.parse(typed), tree or typed["json"])
+    if typed["json"]:
         terminal.json_result(facts)
     else:
         terminal.result(overview.lines(facts, tensors))
     terminal.warn(facts["warnings"])
 
 
-@with_flags(SUBTREE | CHECKSUMS)
+@with_flags(Group.SUBTREE | Group.READING)
 def show(
     source: In,
     tensor: Annotated[
         str, typer.Argument(metavar="TENSOR", help="A name or glob, with a slice if wanted.", show_default=False)
     ],
-    **given: Any,
+    **typed: Any,
 ) -> None:
     """Show a tensor's values, its layout and its statistics.
 
@@ -115,8 +116,8 @@ def show(
     """
     from convert.views.show import lines
 
-    with Session(ignore_checksums=given["ignore_checksums"]) as session:
-        terminal.result(lines(source, tensor, Options.parse(given), session))
+    with Session(ignore_checksums=typed["ignore_checksums"]) as session:
+        terminal.result(lines(source, tensor, Options.parse(typed), session))
         terminal.warn(session.warnings)
 
 
@@ -141,13 +142,13 @@ def pickle(source: In) -> None:
             terminal.warn(session.warnings)
 
 
-@with_flags(CHECKSUMS)
+@with_flags(Group.READING)
 def source(
     source: In,
     name: Annotated[
         str | None, typer.Argument(metavar="[CLASS]", help="A class, or Class.method.", show_default=False)
     ] = None,
-    **given: Any,
+    **typed: Any,
 ) -> None:
     """Print the Python source that an old whole-module file, a StyleGAN pickle or TorchScript carries.
 
@@ -156,7 +157,7 @@ def source(
     from convert.planning.inputs import open_contents
     from convert.views.source_text import lines
 
-    with Session(ignore_checksums=given["ignore_checksums"]) as session, blame(source):
+    with Session(ignore_checksums=typed["ignore_checksums"]) as session, blame(source):
         contents = open_contents(source, session)
         if contents.sources or name:
             terminal.result(lines(contents, name), keep="\t")
@@ -165,13 +166,13 @@ def source(
         terminal.warn(session.warnings)
 
 
-@with_flags(CONTENT | RUNNING)
+@with_flags(_EVERY_GROUP & ~Group.WRITING, QUIET | JSON)
 def verify(
     source: In,
     output: Annotated[
         str | None, typer.Argument(metavar="[OUT]", help="Its conversion, or a batch's --out-dir.", show_default=False)
     ] = None,
-    **given: Any,
+    **typed: Any,
 ) -> None:
     """Check a file's structure, checksums and values; or compare a conversion with it, tensor by tensor.
 
@@ -179,11 +180,13 @@ def verify(
 
     Example: convert verify model.ckpt model.safetensors --ema
     """
-    from convert.checking.verify import verify_file, verify_mirror, verify_pair
+    from convert.batch.verify import verify_mirror
+    from convert.checking.verify import verify_file, verify_pair
+    from convert.cli import results
 
-    options = Options.parse(given)
+    options = Options.parse(typed)
     many = output is not None and os.path.isdir(source) and os.path.isdir(output)
-    with terminal.progress_bar(given["quiet"]) as progress:
+    with terminal.progress_bar(typed["quiet"]) as progress:
         if output is None:
             verdicts = [verify_file(source, options, progress)]
         elif many:
@@ -191,16 +194,16 @@ def verify(
         else:
             verdicts = [verify_pair(source, output, options, progress)]
     ok = all(verdict.ok for verdict in verdicts)
-    if given["json"]:
+    if typed["json"]:
         terminal.json_result({"ok": ok, "results": verdicts} if many else verdicts[0])
     for verdict in verdicts:
-        if not given["json"] and not (given["quiet"] and verdict.ok):
-            terminal.result(summary.verdict(verdict, brief=len(verdicts) > 1))
+        if not typed["json"] and not (typed["quiet"] and verdict.ok):
+            terminal.result(results.verdict(verdict, brief=len(verdicts) > 1))
         terminal.warn(verdict.warnings)
     raise typer.Exit(int(not ok))
 
 
-@with_flags(CONTENT | WRITING | RUNNING)
+@with_flags(_EVERY_GROUP, QUIET | JSON)
 def batch(
     sources: Annotated[list[str], typer.Argument(metavar="IN...", help="Files and folders.", show_default=False)],
     out_dir: Annotated[
@@ -215,23 +218,24 @@ def batch(
     scheduler: Annotated[
         str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
     ] = None,
-    **given: Any,
+    **typed: Any,
 ) -> None:
     """Convert every model in some files and folders. Outputs that are up to date are skipped.
 
     Example: convert batch models --out-dir small --to gguf --type q8_0
     """
     from convert.batch.run import run_batch
+    from convert.cli import results
 
     if to.lower() not in ("safetensors", "gguf"):
         raise UsageError(f"--to takes safetensors or gguf, not '{to}'")
-    with terminal.progress_bar(given["quiet"]) as progress:
-        outcomes = run_batch(sources, Path(out_dir), to.lower(), given, jobs, scheduler, progress)
+    with terminal.progress_bar(typed["quiet"]) as progress:
+        outcomes = run_batch(sources, Path(out_dir), to.lower(), typed, jobs, scheduler, progress)
     ok = all(outcome.status != "failed" for outcome in outcomes)
-    if given["json"]:
+    if typed["json"]:
         terminal.json_result({"ok": ok, "results": outcomes})
-    show_table = terminal.result if given["dry_run"] and not given["json"] else terminal.say
-    show_table(summary.batch(outcomes, given["quiet"]))
+    show_table = terminal.result if typed["dry_run"] and not typed["json"] else terminal.say
+    show_table(results.batch(outcomes, typed["quiet"]))
     raise typer.Exit(int(not ok))
 
 

@@ -1,18 +1,11 @@
-"""Results in words."""
+"""A conversion and its plan, in words."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from convert.report import LeftBehind, Report
 from convert.views.listing import table
 from readers.text import counted, listed, size_text
-
-if TYPE_CHECKING:
-    from convert.batch.run import Outcome
-    from convert.checking.verify import Verdict
-
-WORST_SHOWN = 10
 
 
 def _left(entries: list[LeftBehind]) -> Iterator[str]:
@@ -63,50 +56,3 @@ def plan(report: Report) -> Iterator[str]:
     ]
     yield from table(rows, "<<<><")
     yield f"output size: {report.nbytes} bytes ({size_text(report.nbytes)})"
-
-
-def verdict(found: "Verdict", brief: bool = False) -> Iterator[str]:
-    """`brief` is for one of many, and gives only what is wrong."""
-    problems = [f"{entry.name}: {entry.problem}" for entry in found.tensors if entry.problem]
-    problems += [f"{name}: missing from the output" for name in found.missing]
-    problems += [f"{name}: in the output, but not selected from the input" for name in found.extra]
-    problems += found.error.split("\n") if found.error else []
-    yield from (f"MISMATCH {problem}" if found.output else f"PROBLEM {problem}" for problem in problems)
-    for entry in found.not_finite:
-        yield f"{entry.name} holds {entry.nan:,} NaN and {entry.infinite:,} infinite values"
-    if not brief and (lossy := [entry for entry in found.tensors if entry.rmse is not None]):
-        yield "quantized tensors, worst first:"
-        rows = [
-            (e.name, e.type, f"{e.rmse:.4f}", f"{e.rmse_bound:.4f}", f"{e.largest_error:.3g}")
-            for e in lossy[:WORST_SHOWN]
-        ]
-        yield from table([("tensor", "type", "relative RMSE", "bound", "largest error"), *rows], "<<>>>")
-    if found.left_behind and brief:
-        yield f"not in {found.output}: {listed(entry.name for entry in found.left_behind)}"
-    elif found.left_behind:
-        yield "in the input, and not in the output:"
-        yield from table(
-            [(e.name, size_text(e.nbytes) if e.tensors else "plain value", e.reason) for e in found.left_behind], "<><"
-        )
-    if found.output is None and not found.error:
-        sums = f"{counted(found.checksums, 'checksum')} checked" if found.checksums else "the file has no checksums"
-        detail = f"{counted(found.checked, 'tensor')} read, {sums}"
-    else:
-        checks = Counter(entry.check for entry in found.tensors if not entry.problem)
-        words = {"copy": "identical", "cast": "exactly rounded", "quantized": "quantized within bounds"}
-        detail = ", ".join(f"{checks[check]:,} {text}" for check, text in words.items() if checks[check])
-    names = f"{found.output} against {found.source}" if found.output else found.source
-    yield f"OK: {names}: {detail}" if found.ok else f"FAILED: {names}: {counted(len(problems), 'problem')}"
-
-
-def batch(outcomes: list["Outcome"], quiet: bool) -> Iterator[str]:
-    shown = [outcome for outcome in outcomes if not quiet or outcome.status == "failed"]
-    rows = [
-        (o.status, o.source, " ".join(o.reason.split("\n")) or f"{o.output} ({size_text(o.nbytes)})") for o in shown
-    ]
-    yield from table(rows, "<<<", widest=50)
-    yield from (f"warning: {outcome.source}: {text}" for outcome in outcomes for text in outcome.warnings)
-    if not quiet:
-        counts = Counter(outcome.status for outcome in outcomes)
-        first = "planned" if counts["planned"] else "converted"
-        yield ", ".join(f"{counts[status]:,} {status}" for status in (first, "skipped", "failed"))

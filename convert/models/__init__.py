@@ -1,1 +1,1 @@
-"""What we know about diffusion models and the programs that load them, as tables."""
+"""What we know about models, as data, and how one is recognised. Nothing here changes a weight."""

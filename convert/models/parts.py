@@ -45,3 +45,6 @@ DIFFUSION_PREFIXES = (
     *("model.diffusion_model.", "", "diffusion_model.", "unet.", "transformer."),
     *("model.", "net.", "module.", "_orig_mod."),
 )
+
+# Read by the loaders from outside any component: the schedule, and markers of the prediction type.
+SETTINGS = ("alphas_cumprod", "v_pred", "edm_vpred.sigma_max")

@@ -3,11 +3,12 @@
 import bisect
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from convert.items import Item
-from convert.models.families import COMPONENTS, EMBEDDING, FAMILIES, LLAMA, LORA, Family
+from convert.models.families import COMPONENTS, EMBEDDING, FAMILIES, LLAMA_CPP, LORA, SD1, SD2, SDXL
+from convert.models.family import Family, Sign
+from convert.models.name_table import Translation
 from convert.models.parts import DIFFUSION, DIFFUSION_PREFIXES, PARTS
 from readers.tensors.tensor import Shape
 
@@ -28,16 +29,16 @@ _PREFIXES = {
 
 @dataclass(frozen=True)
 class Model:
-    """`parts` maps each component that is present to its prefix, and `prefix` is that of the main one."""
+    """`parts` maps each component that is present to its prefix, and `prefix` is that of the main one.
+
+    `translation` gives the main one's original names, where it is under another library's.
+    """
 
     family: Family
     kind: str
     prefix: str = ""
     parts: Mapping[str, str] = field(default_factory=dict)
-
-    @property
-    def is_unet(self) -> bool:
-        return self.family.label in ("sd1", "sdxl") or self.family.name == "SVD"
+    translation: Translation | None = None
 
     def part_of(self, name: str) -> tuple[str | None, str]:
         """A name's component, if any, and the name within it."""
@@ -70,13 +71,33 @@ class _Names:
             if name.startswith(prefix) and name.endswith(ending):
                 yield from shape[1:2]
 
-    def prefix_of(self, family: Family) -> str | None:
-        for prefix in _PREFIXES[family.kind]:
-            if all(self.has(prefix + telltale) for telltale in family.telltales.split()) and (
-                not family.columns or family.columns[1] in self.columns(prefix, family.columns[0])
-            ):
-                return prefix
+    def shows(self, sign: Sign, prefix: str) -> bool:
+        if not all(self.has(prefix + start) for start in sign.starts):
+            return False
+        return sign.columns is None or sign.columns.size in self.columns(prefix, sign.columns.ending)
+
+    def first_fit(self) -> Model | None:
+        for family in FAMILIES:
+            for sign in family.signs:
+                for prefix in _PREFIXES[family.kind]:
+                    if self.shows(sign, prefix):
+                        return Model(family, family.kind, prefix, translation=sign.translation)
         return None
+
+    def parts(self) -> dict[str, str]:
+        """The components that their usual prefixes show."""
+        prefixes = {name: next(filter(self.has, part.prefixes), None) for name, part in PARTS.items()}
+        return {name: prefix for name, prefix in prefixes.items() if prefix}
+
+
+def _are_most(names: Collection[str], test: Callable[[str], object]) -> bool:
+    return 2 * sum(1 for name in names if test(name)) > len(names)
+
+
+def _is_lora(names: Collection[str]) -> bool:
+    return any(map(_LORA.search, names)) and _are_most(
+        names, lambda name: _LORA.search(name) or name.endswith(".alpha")
+    )
 
 
 def _is_embedding(shapes: Mapping[str, Shape]) -> bool:
@@ -84,48 +105,44 @@ def _is_embedding(shapes: Mapping[str, Shape]) -> bool:
     return named and all(len(shape) in (1, 2) and shape[-1] in _CLIP_WIDTHS for shape in shapes.values())
 
 
-def recognise_shapes(shapes: Mapping[str, Shape]) -> Model | None:
+def recognise(shapes: Mapping[str, Shape]) -> Model | None:
     if not shapes:
         return None
-    if sum(1 for name in shapes if _LLAMA.match(name)) * 2 > len(shapes):
-        return Model(LLAMA, LLAMA.kind)
-    if sum(1 for name in shapes if _LORA.search(name) or name.endswith(".alpha")) * 2 > len(shapes) and any(
-        map(_LORA.search, shapes)
-    ):
+    if _are_most(shapes, _LLAMA.match):
+        return Model(LLAMA_CPP, LLAMA_CPP.kind)
+    if _is_lora(shapes):
         return Model(LORA, LORA.kind)
     if _is_embedding(shapes) or list(shapes) == ["emb_params"]:
         return Model(EMBEDDING, EMBEDDING.kind)
     names = _Names(shapes)
-    parts = {p: found[0] for p in PARTS if (found := [prefix for prefix in PARTS[p].prefixes if names.has(prefix)])}
-    for family in FAMILIES:
-        if (prefix := names.prefix_of(family)) is None:
-            continue
-        if family.kind == DIFFUSION:
-            return Model(
-                _refined(family, parts, names), DIFFUSION, prefix, {DIFFUSION: prefix} | parts | {DIFFUSION: prefix}
-            )
-        if DIFFUSION in parts:  # a diffusion model that we do not know, beside components that we do
-            return None
-        if len(parts) > 1:
-            return Model(COMPONENTS, COMPONENTS.kind, "", parts)
-        if prefix and sum(name.startswith(prefix) for name in shapes) * 2 < len(shapes):
-            return None  # a small piece of something else
-        kind = family.kind
-        if kind == "clip":
-            widths = names.columns(prefix, "token_embedding.weight")
-            kind = "clip_g" if 1280 in widths or "clip_g" in parts else "clip_l"
-        return Model(family, kind, prefix, {kind: prefix})
-    return None
+    if (model := names.first_fit()) is None:
+        return None
+    parts = names.parts()
+    if model.kind == DIFFUSION:
+        others = {part: prefix for part, prefix in parts.items() if part != DIFFUSION}
+        return replace(model, family=_refined(model.family, parts, names), parts={DIFFUSION: model.prefix, **others})
+    if DIFFUSION in parts:  # a diffusion model that we do not know, beside components that we do
+        return None
+    if len(parts) > 1:
+        return Model(COMPONENTS, COMPONENTS.kind, "", parts)
+    if _are_most(shapes, lambda name: not name.startswith(model.prefix)):
+        return None  # a small piece of something else
+    kind = model.kind
+    if kind == "clip":
+        widths = names.columns(model.prefix, "token_embedding.weight")
+        kind = "clip_g" if 1280 in widths or "clip_g" in parts else "clip_l"
+    return replace(model, kind=kind, parts={kind: model.prefix})
 
 
 def _refined(family: Family, parts: Mapping[str, str], names: _Names) -> Family:
     """Where the UNet alone does not show it, its text encoders tell the version."""
-    if family.name == "SD 1" and "clip_g" in parts:
-        return replace(family, name="SDXL", label="sdxl", needs="vae clip_l clip_g")
-    if family.name == "SD 1" and "clip_l" in parts and 1024 in names.columns(parts["clip_l"], "token_embedding.weight"):
-        return replace(family, name="SD 2")
+    if family is SD1 and "clip_g" in parts:
+        return SDXL
+    if family is SD1 and "clip_l" in parts and 1024 in names.columns(parts["clip_l"], "token_embedding.weight"):
+        return SD2
     return family
 
 
-def recognise(items: list[Item]) -> Model | None:
-    return recognise_shapes({item.name: item.tensor.shape for item in items})
+def by_prefixes(shapes: Mapping[str, Shape]) -> Model:
+    """For a model that is not recognised: the prefixes still say which component is which."""
+    return Model(COMPONENTS, COMPONENTS.kind, "", _Names(shapes).parts())

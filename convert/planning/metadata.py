@@ -1,76 +1,112 @@
 """Which metadata an output carries."""
 
 import json
-import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
-from convert.items import Item
-from convert.precision.mixes import REQUESTS, Request
-from readers.errors import InputError
-from readers.formats.gguf_file import plain
+from convert.models.parts import DIFFUSION
+from convert.options import Options
+from convert.planning.inputs import Opened
+from convert.planning.layout import Entry
+from convert.precision.mixes import TypeRequest
+from convert.remarks import Caution, Note, Remark
+from readers import limits, structure
+from readers.errors import InputError, TensorError
 from readers.json_text import parse_json
+from readers.metadata import QUANTIZED_LAYERS, Metadata, describes_bytes
 from readers.tensors.dtypes import DType
-from writers.formats.gguf_file import u32
-
-SCHEMES = "_quantization_metadata"
-IMATRIX_COUNT = "quantize.imatrix.entries_count"
-
-_ABOUT_BYTES = re.compile(
-    r"general\.(alignment|file_type|quantization_version)|split\..*|comfy\.gguf\.orig_shape\..*"
-    rf"|{SCHEMES}|quantize\.imatrix\..*|ckpt_convert\..*"
-    r"|modelspec\.hash_\w+|sshs_(model|legacy)_hash|(general\.)?(hash|sha256|content_hash)(\..*)?",
-    re.DOTALL,
-)
+from readers.text import listed
+from writers.encodings.rows import encoding_of
+from writers.formats.format import Format
+from writers.formats.gguf_file import ARCHITECTURE, FILE_TYPE, IMATRIX_COUNT, QUANTIZATION_VERSION
 
 
-def describes_bytes(key: str) -> bool:
-    """Whether a value would be stale in a file with other bytes."""
-    return _ABOUT_BYTES.fullmatch(key) is not None
+def _carried(source: Metadata, entries: Sequence[Entry]) -> Metadata:
+    """The input's keys that are still true."""
+    metadata = source.where(lambda key: not describes_bytes(key))
+    layers = _layers_still_quantized(source.get(QUANTIZED_LAYERS), entries)
+    return metadata | {QUANTIZED_LAYERS: layers} if layers else metadata
 
 
-def carried(source: Mapping[str, Any], items: list[Item]) -> dict[str, Any]:
-    metadata = {key: value for key, value in source.items() if not describes_bytes(key)}
-    if layers := _layers_still_quantized(plain(source.get(SCHEMES)), items):
-        metadata[SCHEMES] = layers
-    return metadata
-
-
-def _layers_still_quantized(text: Any, items: list[Item]) -> str | None:
+def _layers_still_quantized(text: Any, entries: Sequence[Entry]) -> str | None:
     """ComfyUI's record of its quantized layers, for those that were copied, under their new names."""
     try:
-        record = parse_json(text, SCHEMES) if isinstance(text, str) else None
+        record = parse_json(text, QUANTIZED_LAYERS) if isinstance(text, str) else None
     except InputError:
         return None
     if not isinstance(record, dict) or not isinstance(layers := record.get("layers"), dict):
         return None
-    copied = {item.origin: item.name for item in items if item.is_copied and item.name.endswith(".weight")}
+    new_names = {entry.source_name: entry.tensor.name for entry in entries if entry.planned.is_copied}
     kept = {}
     for layer, scheme in layers.items():
         for prefix in ("", "model.diffusion_model."):
-            if name := copied.get(f"{prefix}{layer}.weight"):
+            name = new_names.get(f"{prefix}{layer}.weight", "")
+            if name.endswith(".weight"):
                 kept[name.removeprefix(prefix).removesuffix(".weight")] = scheme
     return json.dumps(record | {"layers": kept}) if kept else None
 
 
-def for_gguf(source: Mapping[str, Any], items: list[Item], request: Request | None) -> dict[str, Any]:
-    """The keys that say how a GGUF file's tensors are stored."""
+def _file_type(entries: Sequence[Entry], request: TypeRequest | None) -> int | None:
+    """That of the request, if any weight took it; otherwise that of the type with the most values."""
     counts: Counter[DType] = Counter()
-    for item in items:
-        counts[item.dtype] += item.tensor.count * item.dtype.is_real
-    metadata: dict[str, Any] = {}
-    unchanged = all(item.is_copied for item in items)
-    if request is None or not any(counts[dtype] for dtype in (request.dtype, *request.raised)):
-        request = REQUESTS.get(counts.most_common(1)[0][0].name.lower())
-    if unchanged and type(plain(source.get("general.file_type"))) is int:
-        metadata["general.file_type"] = source["general.file_type"]
-    elif request and request.file_type is not None:
-        metadata["general.file_type"] = u32(request.file_type)
-    if any(dtype.is_quantized for dtype in counts):
-        metadata["general.quantization_version"] = u32(2)
-    if weighted := sum(item.importance is not None for item in items):
-        metadata[IMATRIX_COUNT] = u32(weighted)
-    elif any(item.is_copied and item.dtype.is_quantized for item in items):
-        metadata |= {key: value for key, value in source.items() if key.startswith("quantize.imatrix.")}
+    for entry in entries:
+        counts[entry.tensor.dtype] += entry.tensor.count if entry.tensor.dtype.is_real else 0
+    if request and any(counts[dtype] for dtype in (request.dtype, *request.raised.values())):
+        return request.file_type
+    ((commonest, _),) = counts.most_common(1)
+    return encoding_of(commonest).file_type
+
+
+def _about_storage(source: Metadata, entries: Sequence[Entry], request: TypeRequest | None) -> Metadata:
+    """The standard keys that say how a file's tensors are stored."""
+    metadata = Metadata()
+    if all(entry.planned.is_copied for entry in entries) and type(source.get(FILE_TYPE)) is int:
+        metadata |= source.where(lambda key: key == FILE_TYPE)
+    elif (file_type := _file_type(entries, request)) is not None:
+        metadata |= {FILE_TYPE: file_type}
+    quantized = [entry.planned for entry in entries if entry.tensor.dtype.is_quantized]
+    if quantized:
+        metadata |= {QUANTIZATION_VERSION: 2}
+    if weighted := sum(planned.importance is not None for planned in quantized):
+        metadata |= {IMATRIX_COUNT: weighted}
+    elif any(planned.is_copied for planned in quantized):
+        metadata |= source.where(lambda key: key.startswith("quantize.imatrix."))
     return metadata
+
+
+def _about_nesting(opened: Opened, entries: Sequence[Entry], is_wanted: bool) -> tuple[Metadata, list[Remark]]:
+    """The saved structure that `--all` writes."""
+    contents, selection = opened.contents, opened.selection
+    if not is_wanted or selection is None:
+        if structure.KEY in contents.metadata:
+            return Metadata(), [Note("the input's saved nesting and plain values are left behind; --all keeps them")]
+        return Metadata(), []
+    root = structure.saved_object(contents) if selection.node is contents.root else selection.node
+    selected = dict(selection.tensors)
+    # Backwards, so that a tied tensor goes by its first name.
+    names = {id(selected[e.source_name]): e.tensor.name for e in reversed(entries) if e.source_name in selected}
+    omitted: list[str] = []
+    text = json.dumps(structure.describe(root, names, omitted), separators=(",", ":"))
+    if sum(map(text.count, ",[{")) > limits.JSON_ITEMS or len(text) > limits.HEADER_BYTES:
+        raise TensorError(
+            "its plain values are too many for a header; take a part of it with --key, or leave out --all"
+        )
+    remarks: list[Remark] = (
+        [Caution(f"too large for the metadata, and saved as None: {listed(omitted)}")] if omitted else []
+    )
+    return Metadata({structure.KEY: text}), remarks
+
+
+def output_metadata(
+    opened: Opened, entries: Sequence[Entry], options: Options, format: Format, label: str | None
+) -> tuple[Metadata, list[Remark]]:
+    source = opened.contents.metadata
+    metadata = _carried(source, entries)
+    if options.only not in (None, DIFFUSION):  # the label was the diffusion model's
+        metadata = metadata.where(lambda key: key != ARCHITECTURE)
+    if format.has_standard_keys:
+        metadata |= {ARCHITECTURE: label} if label else {}
+        metadata |= _about_storage(source, entries, options.type)
+    nesting, remarks = _about_nesting(opened, entries, options.all)
+    return metadata | nesting | options.metadata, remarks

@@ -1,72 +1,118 @@
-"""--include, --exclude and the renaming options."""
+"""The passes that decide names: the filters, the renaming options, and what the target reads."""
 
 import fnmatch
+import functools
 import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from operator import methodcaller
 
-from convert.items import Item, Remarks
+from convert.models.parts import DIFFUSION
 from convert.options import Options
+from convert.planning import compose
+from convert.planning.layout import Entry
+from convert.remarks import Caution, Note, Remark
+from convert.targets.target import Naming, Target
+from convert.weights import Draft, Weight
 from readers.errors import TensorError
 from readers.text import listed
 
-_WRAPPER_PREFIXES = ("module.", "_orig_mod.")
+
+def _matches(glob: str, *names: str) -> bool:
+    # A name that holds brackets is matched as typed, too.
+    return any(name == glob or fnmatch.fnmatchcase(name, glob) for name in names)
 
 
-def filtered(items: list[Item], options: Options, remarks: Remarks) -> list[Item]:
-    def matching(flag: str, globs: tuple[str, ...]) -> set[int]:
-        found: set[int] = set()
-        for glob in globs:
-            # A name that holds brackets is matched as typed, too.
-            hits = {
-                id(item)
-                for item in items
-                for name in (item.name, item.origin)
-                if name == glob or fnmatch.fnmatchcase(name, glob)
-            }
-            if not hits:
-                remarks.warnings.append(f"{flag} {shlex.quote(glob)} matches no tensor")
-            found |= hits
-        return found
+def _matching(weights: Sequence[Weight], flag: str, globs: Sequence[str]) -> tuple[set[Weight], list[Remark]]:
+    found: set[Weight] = set()
+    remarks: list[Remark] = []
+    for glob in globs:
+        hits = {weight for weight in weights if _matches(glob, weight.name, weight.source_name)}
+        found |= hits
+        if hits:
+            continue
+        companions = (companion for weight in weights for companion in weight.companions)
+        if any(_matches(glob, companion.name, companion.origin.name) for companion in companions):
+            remarks.append(Caution(f"{flag} {shlex.quote(glob)} matches only scales, which go where their weights go"))
+        else:
+            remarks.append(Caution(f"{flag} {shlex.quote(glob)} matches no tensor"))
+    return found, remarks
 
-    included, excluded = matching("--include", options.include), matching("--exclude", options.exclude)
 
-    def why(item: Item) -> str | None:
-        if options.include and id(item) not in included:
+def filtered(draft: Draft, options: Options) -> Draft:
+    if not options.include and not options.exclude:
+        return draft
+    included, about_include = _matching(draft.weights, "--include", options.include)
+    excluded, about_exclude = _matching(draft.weights, "--exclude", options.exclude)
+
+    def why(weight: Weight) -> str | None:
+        if options.include and weight not in included:
             return "not matched by --include"
-        return "matched by --exclude" if id(item) in excluded else None
+        return "matched by --exclude" if weight in excluded else None
 
-    if not (kept := remarks.drop(items, why)):
-        raise TensorError(f"--include and --exclude leave no tensors of {listed(item.name for item in items)}")
-    return kept
+    has_scales = any(weight.companions and not why(weight) for weight in draft.weights)
+    kept = draft.without(lambda weight: None if weight.is_marker and has_scales else why(weight))
+    if not kept.weights:
+        raise TensorError(f"--include and --exclude leave no tensors of {listed(w.name for w in draft.weights)}")
+    return replace(kept, filtered_out=tuple(filter(why, draft.weights))).saying(*about_include, *about_exclude)
 
 
-def rename(items: list[Item], options: Options, remarks: Remarks) -> None:
+def _renamed(draft: Draft, option: str, matches: Callable[[str], object], change: Callable[[str], str]) -> Draft:
+    names = (name for weight in draft.weights for name in (weight.name, *(each.name for each in weight.companions)))
+    if not any(map(matches, names)):
+        draft = draft.saying(Caution(f"{option} matches no tensor"))
+    return draft.renamed(change)
+
+
+def renamed(draft: Draft, options: Options) -> Draft:
     for prefix in options.strip_prefix:
-        if not any(item.name.startswith(prefix) for item in items):
-            remarks.warnings.append(f"--strip-prefix {shlex.quote(prefix)} matches no tensor")
-        for item in items:
-            item.name = item.name.removeprefix(prefix)
-    for pattern, text in options.rename:
-        if not any(pattern.search(item.name) for item in items):
-            remarks.warnings.append(f"--rename {shlex.quote(pattern.pattern)} matches no tensor")
-        for item in items:
-            item.name = pattern.sub(text, item.name)
-    for item in items:
-        item.name = options.add_prefix + item.name
+        starts_so, stripped = methodcaller("startswith", prefix), methodcaller("removeprefix", prefix)
+        draft = _renamed(draft, f"--strip-prefix {shlex.quote(prefix)}", starts_so, stripped)
+    for pattern, replacement in options.rename:
+        replaced = functools.partial(pattern.sub, replacement)
+        draft = _renamed(draft, f"--rename {shlex.quote(pattern.pattern)}", pattern.search, replaced)
+    if added := options.add_prefix:
+        draft = draft.renamed(lambda name: added + name)
+    return draft
 
 
-def check_names(items: list[Item], remarks: Remarks) -> None:
-    seen: dict[str, Item] = {}
-    for item in items:
-        if (other := seen.setdefault(item.name, item)) is not item:
-            if other.origin != item.origin:
-                cause = (
-                    f"both {other.origin} and {item.origin} would get this name; change the renaming, or use --exclude"
-                )
-            else:
+def for_target(draft: Draft, options: Options, target: Target) -> Draft:
+    """Without the weights that the target never loads, and under the names that it reads."""
+    model = draft.model
+    if not options.all:
+        draft = draft.without(target.unused(draft))
+    if model is None or options.add_prefix:
+        return draft
+    is_diffusers = model.kind == DIFFUSION and model.translation is not None
+    if options.all and is_diffusers:  # a fused tensor has no one place in the saved nesting
+        return draft
+    match target.naming(model):
+        case Naming.AS_THEY_ARE:
+            return draft
+        case Naming.UNPREFIXED:
+            named = compose.without_prefix(draft, model.prefix)
+        case Naming.ORIGINAL:
+            named = compose.alone(draft, model.prefix)
+        case Naming.CHECKPOINT:
+            named = compose.as_checkpoint(draft, model)
+    old_names = {weight.name for weight in draft.weights}
+    example = next((weight for weight in named.weights if weight.name not in old_names), None)
+    if example is None or is_diffusers:  # a translation says so itself
+        return named
+    change = f"{example.source_name} to {example.name}"
+    return named.saying(Note(f"names were changed to those that {target.program} loads, as {change}"))
+
+
+def check_names(entries: Sequence[Entry]) -> None:
+    sources: dict[str, str] = {}
+    for entry in entries:
+        name, source = entry.tensor.name, entry.source_name
+        if name in sources:
+            if sources[name] == source:
                 cause = "two paths in the file give this name; use --key to take one of them, or --exclude"
-            raise TensorError(cause, tensor=item.name)
-        if not item.name and item.origin:
-            raise TensorError("the renaming leaves it no name", tensor=item.origin)
-    for prefix in _WRAPPER_PREFIXES:
-        if all(name.startswith(prefix) for name in seen):
-            remarks.notes.append(f"every name begins with '{prefix}'; --strip-prefix {prefix} removes that")
+            else:
+                cause = f"both {sources[name]} and {source} would get this name; change the renaming, or use --exclude"
+            raise TensorError(cause, tensor=name)
+        if source and not name:
+            raise TensorError("the renaming leaves it no name", tensor=source)
+        sources[name] = source

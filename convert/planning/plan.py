@@ -1,145 +1,75 @@
 """The plan: which tensors, under which names, at which types. The dry run, the write and the check share it."""
 
-import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
-from convert.items import Item, Remarks
-from convert.models.parts import DIFFUSION
-from convert.models.recognise import Model, recognise
+from convert.models.recognise import Model
 from convert.options import Options
-from convert.planning import inputs, metadata, naming
-from convert.precision import importance
-from convert.precision.choice import Chooser
-from convert.targets import sdcpp
-from readers import limits, structure
+from convert.planning import compose, inputs, layout, naming
+from convert.planning.hints import hints
+from convert.planning.layout import Entry
+from convert.planning.metadata import output_metadata
+from convert.precision.choice import choose_encodings
+from convert.precision.importance import with_importances
+from convert.remarks import Remark
+from convert.targets.known import target_for
+from convert.targets.target import Target
 from readers.blobs.session import Session
-from readers.errors import TensorError, blame
+from readers.errors import blame
+from readers.formats.imatrix import read_imatrix
+from readers.metadata import Metadata
 from readers.tensors.dtypes import DType
-from readers.tensors.tensor import TensorStorage
-from readers.text import listed
-from writers.encodings.encode import KERNEL_VALUES, encoded
-from writers.formats import gguf_file, safetensors_file
+from writers.formats.format import Format
 from writers.formats.layout import Layout
 
-GGML_NAME_BYTES = 63
 
-
-@dataclass
+@dataclass(frozen=True)
 class Plan:
     source: str
-    format: str
-    key: str | None
+    opened: inputs.Opened
     model: Model | None
-    target: str
-    items: list[Item]
-    metadata: dict[str, Any]
-    remarks: Remarks
-    writer: ModuleType
-
-    def kernels_pay(self) -> bool:
-        return sum(item.tensor.count for item in self.items if item.dtype is not item.tensor.dtype) >= KERNEL_VALUES
-
-    def tensors(self) -> list[TensorStorage]:
-        """The output's tensors, which are computed as they are read."""
-        compiled = self.kernels_pay()
-        return [replace(encoded(i.tensor, i.dtype, compiled, i.importance), name=i.name) for i in self.items]
+    target: Target
+    format: Format
+    entries: list[Entry]
+    metadata: Metadata
+    remarks: tuple[Remark, ...]
 
     def files(self, destination: Path, shard_bytes: int | None) -> dict[Path, Layout]:
         with blame(self.source):
-            if shard_bytes:
-                return safetensors_file.sharded(destination, self.tensors(), self.metadata, shard_bytes)
-            return {destination: self.writer.layout(self.tensors(), self.metadata)}
+            return self.format.files(destination, layout.shards(self.entries, shard_bytes), self.metadata)
 
 
 def make_plan(
     source: str,
-    writer: ModuleType,
+    format: Format,
     options: Options,
     session: Session,
     *,
     whole_set: bool = False,
-    given: Mapping[str, DType] | None = None,
+    existing_types: Mapping[str, DType] | None = None,
 ) -> Plan:
-    """`whole_set` takes a shard for all its siblings. `given` has the types of an output that exists."""
-    remarks = Remarks()
+    """`whole_set` takes a shard for all its siblings. `existing_types` are those of an output that is verified."""
     with blame(source):
-        gathered = inputs.gather(source, options, session, remarks, whole_set)
-        items = naming.filtered(gathered.items, options, remarks)
-        naming.rename(items, options, remarks)
-        model = recognise(items)
-        target = options.target
-        if target == "auto":
-            known = writer is gguf_file and model and model.kind != "llama.cpp"
-            target = "sd.cpp" if known else "none"
-        if target == "sd.cpp":
-            items, model = sdcpp.prepare(
-                items, model, remarks, keep_all=options.all, keep_names=bool(options.add_prefix)
-            )
-        inputs.refuse_unreadable(items)
-        items = Chooser(options, writer, model, target == "sd.cpp", given).choose_all(items, remarks)
-        if not items:
-            raise TensorError("none of its tensors is one that stable-diffusion.cpp loads; pass --target none")
-        naming.check_names(items, remarks)
-        session.check_growth(sum(item.source_dtype.nbytes(item.tensor.count) for item in items))
+        opened = inputs.open_input(source, options, session, whole_set)
+        draft = compose.join(opened.draft, inputs.open_components(options, session))
+        draft = compose.only(draft, options.only)
+        draft = naming.filtered(draft, options)
+        draft = naming.renamed(draft, options)
+        target = target_for(options.target, draft.model, format)
+        draft = naming.for_target(draft, options, target)
+        inputs.refuse_unreadable(draft)
+        session.check_growth(sum(origin.nbytes for weight in draft.weights for origin in weight.inputs))
+
+        chosen = choose_encodings(draft, options, format, target, existing_types)
         if options.imatrix:
-            importance.attach(items, model, options.imatrix, session, remarks)
-        key = gathered.selection.key or None if gathered.selection else None
-        plan = Plan(source, gathered.contents.format, key, model, target, items, {}, remarks, writer)
-        plan.metadata = _metadata(plan, gathered, options)
-        if writer is gguf_file:
-            _check_for_gguf(plan)
-    return plan
+            chosen = with_importances(chosen, draft, read_imatrix(Path(options.imatrix), session), options.imatrix)
 
-
-def _metadata(plan: Plan, gathered: inputs.Gathered, options: Options) -> dict[str, Any]:
-    source, model = gathered.contents.metadata, plan.model
-    result = metadata.carried(source, plan.items)
-    if options.only not in (None, DIFFUSION):
-        result.pop("general.architecture", None)
-    if plan.writer is gguf_file:
-        # ComfyUI-GGUF takes a label on trust, and cannot load a transformer under diffusers' names.
-        if plan.target == "sd.cpp" and model and model.family.label and model.family.layout in (None, "unet"):
-            result["general.architecture"] = model.family.label
-        result |= metadata.for_gguf(source, plan.items, options.type)
-    if options.all and gathered.selection:
-        result[structure.KEY] = _structure(plan, gathered)
-    elif structure.KEY in source:
-        plan.remarks.notes.append("the input's saved nesting and plain values are left behind; --all keeps them")
-    return result | dict(options.metadata)
-
-
-def _structure(plan: Plan, gathered: inputs.Gathered) -> str:
-    assert gathered.selection
-    root, by_name = gathered.selection.node, dict(gathered.selection.tensors)
-    if root is gathered.contents.root:
-        root = inputs.saved_object(gathered.contents)
-    names = {id(by_name[item.origin]): item.name for item in reversed(plan.items) if item.origin in by_name}
-    omitted: list[str] = []
-    described = structure.describe(root, names, omitted)
-    if omitted:
-        plan.remarks.warnings.append(f"too large for the metadata, and saved as None: {listed(omitted)}")
-    text = json.dumps(described, separators=(",", ":"))
-    if sum(map(text.count, ",[{")) > limits.JSON_ITEMS or len(text) > limits.HEADER_BYTES:
-        raise TensorError(
-            "its plain values are too many for a header; take a part of it with --key, or leave out --all"
-        )
-    return text
-
-
-def _check_for_gguf(plan: Plan) -> None:
-    is_llama = plan.model is not None and plan.model.kind == "llama.cpp"
-    loader, most = ("stable-diffusion.cpp", sdcpp.NAME_BYTES) if plan.target == "sd.cpp" else ("ggml", GGML_NAME_BYTES)
-    if long := [item.name for item in plan.items if len(item.name.encode("utf-8", "replace")) > most]:
-        if plan.target == "sd.cpp" or is_llama:
-            cause = f"its name is longer than the {most} bytes that {loader} reads; use --rename, or write safetensors"
-            raise TensorError(cause, tensor=long[0])
-        plan.remarks.warnings.append(f"stock ggml reads names of up to {most} bytes, and not: {listed(long, 2)}")
-    if plan.target == "sd.cpp" and "general.architecture" in plan.metadata:
-        # It treats BF16 as packed, and unpacks only the weights of linear layers and 2-D convolutions.
-        packed = [i for i in plan.items if i.dtype is DType.BF16 and len(i.tensor.shape) > 1]
-        if bare := [i.name for i in packed if not i.name.endswith("weight") or len(i.tensor.shape) % 2]:
-            plan.remarks.notes.append(f"ComfyUI-GGUF cannot use BF16 for {listed(bare, 2)}; --type bf16 changes those")
+        entries = layout.lay_out(chosen.planned, format)
+        naming.check_names(entries)
+        about_names = hints(opened, entries, options)
+        label = target.label(draft.model) if draft.model else None
+        metadata, about_metadata = output_metadata(opened, entries, options, format, label)
+        about_loading = target.review(draft.model, [entry.tensor for entry in entries], metadata, format)
+    remarks = (*chosen.remarks, *about_names, *about_metadata, *about_loading)
+    return Plan(source, opened, draft.model, target, format, entries, metadata, remarks)

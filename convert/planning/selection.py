@@ -6,7 +6,7 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
-from convert.items import Left, Remarks
+from convert.remarks import LeftOut, Note, Remark, Subtree
 from readers.contents import Contents
 from readers.errors import TensorError
 from readers.tensors.tensor import TensorStorage
@@ -30,7 +30,7 @@ class Selection:
     key: str = ""
     above: tuple[Any, ...] = ()
     tensors: Children = field(default_factory=list)
-    remarks: Remarks = field(default_factory=Remarks)
+    remarks: list[Remark] = field(default_factory=list)
 
     def inside(self) -> dict[str, Any]:
         return dict(self.tree.children(self.node))
@@ -41,7 +41,7 @@ class Selection:
         nbytes = sum(tensor.nbytes for tensor in tensors if isinstance(tensor, TensorStorage))
         if reason is None:
             reason = "--key NAME or --all takes it" if tensors else "--all keeps it"
-        self.remarks.left.append(Left(name, len(tensors), nbytes, reason, node, self.tree, above))
+        self.remarks.append(LeftOut(name, len(tensors), nbytes, reason, Subtree(self.tree, node, above)))
 
     def enter(self, name: str, child: Any, others: Children | None = None) -> None:
         if others is None:
@@ -65,7 +65,7 @@ def is_weights(tree: Tree, node: Any) -> bool:
     return is_mapping(node) and any("." in name and isinstance(v, TENSOR_TYPES) for name, v in tree.children(node))
 
 
-def _weight(tree: Tree, node: Any, above: tuple[Any, ...], unreadable: float = math.inf) -> float | None:
+def _model_bytes(tree: Tree, node: Any, above: tuple[Any, ...], unreadable: float = math.inf) -> float | None:
     """Tensor bytes outside optimizer state, or None if there are no such tensors. An unknown size is `unreadable`."""
     tensors = tree.distinct(node, above, skip=is_optimizer)
     return sum(t.nbytes if isinstance(t, TensorStorage) else unreadable for t in tensors) if tensors else None
@@ -106,13 +106,13 @@ def _unwrap(chosen: Selection, ema: bool) -> bool:
                     break
         names = [name for name in inside if ema and _has_ema(name)]
         names += [name for name in WRAPPERS if name in inside and name not in names]
-        least = SMALLEST_SHARE * (_weight(tree, chosen.node, chosen.above, 0) or 0) if names else 0
+        least = SMALLEST_SHARE * (_model_bytes(tree, chosen.node, chosen.above, 0) or 0) if names else 0
         names = [
             name
             for name in names
             if not isinstance(inside[name], TENSOR_TYPES)
-            and (weight := _weight(tree, inside[name], above)) is not None
-            and weight >= least
+            and (nbytes := _model_bytes(tree, inside[name], above)) is not None
+            and nbytes >= least
         ]
         if not names:
             break
@@ -161,7 +161,7 @@ def _stands_for_weight(name: str, value: Any, beside_tensors: bool) -> bool:
 
 def _collect(chosen: Selection, everything: bool) -> None:
     tree = chosen.tree
-    keep_optimizer = everything or _weight(tree, chosen.node, chosen.above) is None
+    keep_optimizer = everything or _model_bytes(tree, chosen.node, chosen.above) is None
 
     def expand(path: str, node: Any) -> Children:
         inside = tree.children(node)
@@ -198,8 +198,6 @@ def select(contents: Contents, key: str | None = None, everything: bool = False,
     if not everything and not is_weights(chosen.tree, chosen.node):
         inside = chosen.inside().items()
         if sets := [join(chosen.key, name) for name, value in inside if is_weights(chosen.tree, value)]:
-            chosen.remarks.notes.append(
-                f"whole sets of weights were kept under their keys ({listed(sets)}); "
-                f"--key {shlex.quote(sets[0])} takes one, named as its model expects"
-            )
+            way = f"--key {shlex.quote(sets[0])} takes one, named as its model expects"
+            chosen.remarks.append(Note(f"whole sets of weights were kept under their keys ({listed(sets)}); {way}"))
     return chosen

@@ -1,44 +1,62 @@
-"""--imatrix: finding each quantized tensor's entry."""
+"""--imatrix: finding each quantized weight's entry."""
 
 import functools
-from pathlib import Path
+from collections.abc import Mapping
 
-from convert.items import Item, Remarks
-from convert.models.recognise import Model
-from convert.targets import sdcpp
-from readers.blobs.session import Session
+from convert.precision.choice import Chosen, Planned
+from convert.remarks import Caution
+from convert.targets.sdcpp_importance import recorded_names
+from convert.weights import Draft, Weight
 from readers.errors import TensorError
-from readers.formats.imatrix import read_imatrix
+from readers.formats.imatrix import Importance
 from readers.text import counted, listed
-from writers.encodings.encode import SEARCHED
 
 
-def attach(items: list[Item], model: Model | None, path: str, session: Session, remarks: Remarks) -> None:
-    entries = read_imatrix(Path(path), session)
-    names = sdcpp.canonical_names(model, [item.name for item in items])
-    found = {item: next((entries[n] for n in (*names[item.name], item.origin) if n in entries), None) for item in items}
-    if not any(found.values()):
+def _entries_of(draft: Draft, matrix: Mapping[str, Importance], path: str) -> dict[Weight, Importance]:
+    other_names, entries = recorded_names(draft), {}
+    for weight in draft.weights:
+        names = (weight.name, *other_names(weight.name), weight.source_name)
+        if entry := next(filter(None, map(matrix.get, names)), None):
+            entries[weight] = entry
+    if not entries:
         raise TensorError(
-            f"the importance matrix matches no tensor: it has {listed(entries, 2)}, and the model has "
-            f"{listed(names, 2)}; collect one for this model",
+            f"the importance matrix matches no tensor: it has {listed(matrix, 2)}, and the model has "
+            f"{listed((weight.name for weight in draft.weights), 2)}; collect one for this model",
             path=path,
         )
-    searched = [item for item in items if item.dtype in SEARCHED and not item.is_copied and item.tensor.count]
-    for item in searched:
-        if entry := found[item]:
-            *outer, _, columns = (1, *item.tensor.shape)
-            if entry.sums.count not in (columns, columns * outer[-1]):
-                raise TensorError(
-                    f"its entry has {entry.sums.count} values, and its rows have {columns}; "
-                    "collect the matrix for this model",
-                    path=path,
-                    tensor=item.name,
-                )
-            item.importance = functools.partial(entry.columns, columns)
-            item.reason += ", with importances"
-    if not searched:
-        remarks.warnings.append("--imatrix has no effect, as no tensor gets a type that uses one")
-    elif without := [item.name for item in searched if not item.importance]:
-        remarks.warnings.append(
-            f"the importance matrix has no entry for {counted(len(without), 'tensor')}: {listed(without)}"
+    return entries
+
+
+def _takes_importance(planned: Planned) -> bool:
+    return planned.encoding is not None and planned.encoding.takes_importance and planned.weight.values.count > 0
+
+
+def _weighted(planned: Planned, entry: Importance, path: str) -> Planned:
+    shape = planned.weight.shape
+    columns = shape[-1]
+    experts = shape[-3] if len(shape) > 2 else 1
+    if entry.sums.count not in (columns, columns * experts):
+        raise TensorError(
+            f"its entry has {entry.sums.count} values, and its rows have {columns}; collect the matrix for this model",
+            path=path,
+            tensor=planned.weight.name,
         )
+    reason = planned.reason._replace(text=f"{planned.reason.text}, with importances")
+    return planned._replace(reason=reason, importance=functools.partial(entry.columns, columns))
+
+
+def with_importances(chosen: Chosen, draft: Draft, matrix: Mapping[str, Importance], path: str) -> Chosen:
+    entries = _entries_of(draft, matrix, path)
+    planned = tuple(
+        _weighted(each, entries[each.weight], path) if _takes_importance(each) and each.weight in entries else each
+        for each in chosen.planned
+    )
+    searched = list(filter(_takes_importance, planned))
+    remarks = chosen.remarks
+    if not searched:
+        remarks += (Caution("--imatrix has no effect, as no tensor gets a type that uses one"),)
+    elif without := [each.weight.name for each in searched if each.importance is None]:
+        remarks += (
+            Caution(f"the importance matrix has no entry for {counted(len(without), 'tensor')}: {listed(without)}"),
+        )
+    return Chosen(planned, remarks)

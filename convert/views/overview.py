@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from convert.models.recognise import recognise_shapes
+from convert.models.recognise import recognise
 from convert.options import Options
 from convert.planning import inputs
 from convert.planning.selection import Selection, is_optimizer, is_weights, select
 from convert.views import listing, outline
 from readers.blobs.session import Session
 from readers.errors import blame
-from readers.formats.gguf_file import plain
+from readers.structure import saved_object
 from readers.tensors.tensor import TensorStorage
 from readers.text import counted, listed, shorten, size_text
 from readers.tree import TENSOR_TYPES, Tree, is_module, join
@@ -68,7 +68,7 @@ def _facts(chosen: Selection) -> dict[str, Any]:
         row["tensors"] += 1
         row["parameters"] += tensor.count * counts
         row["nbytes"] += tensor.nbytes * counts
-    model = recognise_shapes({name: tensor.shape for name, tensor in tensors})
+    model = recognise({name: tensor.shape for name, tensor in tensors})
     return {
         "model": str(model) if model else None,
         "key": chosen.key or None,
@@ -91,9 +91,9 @@ def overview(source: str, options: Options, with_tree: bool) -> dict[str, Any]:
             "version": contents.version,
             "nbytes": session.nbytes,
             **_facts(select(contents, options.key, options.all, options.ema)),
-            "metadata": {key: plain(value) for key, value in contents.metadata.items()},
+            "metadata": dict(contents.metadata),
             "globals": [{"name": name, "ordinary": ordinary} for name, ordinary in sorted(contents.globals.items())],
-            "tree": outline.outline(inputs.saved_object(contents)) if with_tree else None,
+            "tree": outline.outline(saved_object(contents)) if with_tree else None,
             "warnings": session.warnings,
         }
 

@@ -5,13 +5,13 @@ Sizes are stored innermost first. https://github.com/ggml-org/ggml/blob/master/d
 
 import math
 import struct
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from readers import limits
 from readers.blobs.blob import Blob
 from readers.contents import Contents, by_name
 from readers.errors import InputError, blame, damaged
+from readers.metadata import Metadata
 from readers.tensors.dtypes import BY_GGUF_ID
 from readers.tensors.strided import Contiguous
 from readers.tensors.tensor import TensorStorage, checked_sizes
@@ -19,14 +19,6 @@ from readers.tensors.tensor import TensorStorage, checked_sizes
 TRUE_SHAPE = "comfy.gguf.orig_shape."
 STRING, ARRAY = 8, 9
 NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
-
-
-@dataclass(frozen=True)
-class GgufValue:
-    """A metadata value with its type, as stored, so that it can be written back exactly."""
-
-    value: Any
-    encoded: bytes
 
 
 class _Cursor:
@@ -64,12 +56,32 @@ class _Cursor:
         return [self.values(self.number(4), self.number(8), depth + 1) for _ in range(count)]
 
 
-def plain(value: Any) -> Any:
-    return value.value if isinstance(value, GgufValue) else value
-
-
 def probe(file: Blob) -> bool:
     return file.read(0, 4) == b"GGUF"
+
+
+def _metadata(cursor: _Cursor, key_count: int) -> Metadata:
+    values, stored = {}, {}
+    for _ in range(key_count):
+        key = cursor.string()
+        start = cursor.at
+        (values[key],) = cursor.values(cursor.number(4), 1)
+        stored[key] = cursor.data[start : cursor.at]
+    return Metadata(values, stored)
+
+
+class _Entry(NamedTuple):
+    name: str
+    sizes: list[int]
+    type_id: int
+    offset: int
+
+
+def _entry(cursor: _Cursor) -> _Entry:
+    name, rank = cursor.string(), cursor.number(4)
+    limits.check(rank, limits.RANK, "axes")
+    innermost_first = [cursor.number(8) for _ in range(rank)]
+    return _Entry(name, innermost_first[::-1], type_id=cursor.number(4), offset=cursor.number(8))
 
 
 def read(file: Blob) -> Contents:
@@ -81,28 +93,20 @@ def read(file: Blob) -> Contents:
         raise InputError(f"GGUF version {version} is not read; get the model in version 2 or 3")
     tensor_count, key_count = cursor.number(8), cursor.number(8)
     limits.check(max(tensor_count, key_count), limits.TENSORS, "tensors or keys")
-    metadata: dict[str, Any] = {}
-    for _ in range(key_count):
-        key, start = cursor.string(), cursor.at
-        (value,) = cursor.values(cursor.number(4), 1)
-        metadata[key] = GgufValue(value, cursor.data[start : cursor.at])
-    table = []
-    for _ in range(tensor_count):
-        name, rank = cursor.string(), cursor.number(4)
-        limits.check(rank, limits.RANK, "axes")
-        table.append((name, [cursor.number(8) for _ in range(rank)][::-1], cursor.number(4), cursor.number(8)))
-    alignment = plain(metadata.get("general.alignment", 32))
+    metadata = _metadata(cursor, key_count)
+    table = [_entry(cursor) for _ in range(tensor_count)]
+    alignment = metadata.get("general.alignment", 32)
     if type(alignment) is not int or alignment < 1:
         raise damaged("its alignment is not a positive number")
     start, end, tensors = cursor.at + -cursor.at % alignment, 0, []
-    for name, sizes, type_id, offset in sorted(table, key=lambda row: row[3]):
+    for name, sizes, type_id, offset in sorted(table, key=lambda entry: entry.offset):
         with blame(tensor=name):
             if type_id not in BY_GGUF_ID:
                 raise InputError(f"unknown or retired type {type_id}; get the model in another type")
             dtype, shape = BY_GGUF_ID[type_id], checked_sizes(sizes)
             if (shape[-1] if shape else 1) % dtype.block:
                 raise damaged(f"rows of {list(shape)} are not whole {dtype} blocks")
-            if true_shape := plain(metadata.get(TRUE_SHAPE + name)):
+            if true_shape := metadata.get(TRUE_SHAPE + name):
                 if math.prod(checked_sizes(true_shape)) != math.prod(shape):
                     raise damaged(f"its recorded shape {true_shape} does not fit the stored {list(shape)}")
                 shape = tuple(true_shape)
@@ -114,4 +118,7 @@ def read(file: Blob) -> Contents:
     if end:
         file.require(start, end, "its data")
     found = by_name(tensors)
-    return Contents("GGUF", {row[0]: found[row[0]] for row in table}, str(version), flat=True, metadata=metadata)
+    root = {entry.name: found[entry.name] for entry in table}
+    split_count = metadata.get("split.count")
+    files = split_count if type(split_count) is int else 1
+    return Contents("GGUF", root, str(version), flat=True, metadata=metadata, declared_files=files)

@@ -11,6 +11,7 @@ from readers.blobs.blob import Blob
 from readers.contents import Contents
 from readers.errors import InputError, blame, damaged
 from readers.json_text import parse_json
+from readers.metadata import Metadata
 from readers.tensors.dtypes import IN_SAFETENSORS, DType
 from readers.tensors.strided import Contiguous
 from readers.tensors.tensor import TensorStorage, checked_sizes
@@ -59,4 +60,4 @@ def read(file: Blob) -> Contents:
     file.require(start, position, "its data")
     if extra := file.size - start - position:
         file.session.warn(f"{file.name}: the {extra:,} bytes after its last tensor are not read")
-    return Contents("safetensors", {name: tensors[name] for name in header}, flat=True, metadata=metadata)
+    return Contents("safetensors", {name: tensors[name] for name in header}, flat=True, metadata=Metadata(metadata))

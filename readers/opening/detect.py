@@ -35,7 +35,7 @@ def read_blob(file: Blob) -> Contents:
         if reader := reader_for(file):
             contents = reader.read(file)
             assert isinstance(contents, Contents)
-            return contents
+            return replace(contents, reader=reader)
         if inflate.is_compressed(file):
             with file.session.nested():
                 return read_blob(inflate.inflate_whole(file))

@@ -12,7 +12,6 @@ from readers.blobs.files import unreadable
 from readers.blobs.session import Session
 from readers.contents import Contents
 from readers.errors import InputError, blame
-from readers.formats.gguf_file import plain
 from readers.opening import detect, distributed, shards
 
 # Suffixes only pick a folder's candidates. What a file is, its content decides.
@@ -118,15 +117,15 @@ def read_file(path: Path, session: Session, whole_set: bool = False) -> Contents
         contents = _read_set(path, session)
     else:
         contents = detect.read_blob(file)
-        parts = plain(contents.metadata.get("split.count"))
-        if contents.format != "GGUF" or type(parts) is not int or parts < 2:
+        parts = contents.declared_files
+        if parts < 2:
             near = path.absolute()
             shards.warn_if_partial(session, str(path), f"{near.parent.name}/{near.name}", _neighbours(near))
             return contents
         if len(shards.sibling_names(path.name)) != parts:
             raise InputError(f"one of {parts} parts of a split GGUF; name them NAME-00001-of-{parts:05}.gguf and so on")
         contents = _read_set(path, session)
-    expected = plain(contents.metadata.get("split.tensors.count"))
+    expected = contents.metadata.get("split.tensors.count")
     if type(expected) is int and expected != len(contents.root):
         raise InputError(f"its parts hold {len(contents.root)} tensors, not {expected}; download them all again")
     return contents

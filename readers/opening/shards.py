@@ -65,6 +65,7 @@ def merge(parts: Iterable[tuple[str, Contents]], places: dict[str, str] | None =
             whole.flat &= isinstance(value, TENSOR_TYPES)
         limits.check(len(whole.root), limits.TENSORS, "tensors")
         whole.format, whole.version = f"{part.format}, {count} shards", part.version
+        whole.reader = part.reader
         whole.metadata = part.metadata | whole.metadata
         whole.globals |= part.globals
     return whole

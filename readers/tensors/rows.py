@@ -24,8 +24,17 @@ class _Runs:
 
 def stacked(tensors: Sequence[TensorStorage]) -> TensorStorage:
     """Joined along the first axis."""
-    shape = (sum(sum(tensor.shape[:1]) or tensor.count for tensor in tensors), *tensors[0].shape[1:])
+    shape = (sum(tensor.shape[0] for tensor in tensors), *tensors[0].shape[1:])
     return replace(tensors[0], shape=shape, source=_Runs([(t, 0, t.count) for t in tensors]), saved=Saved())
+
+
+def rows_of(tensor: TensorStorage, first: int, count: int) -> TensorStorage:
+    """A range along the first axis."""
+    row_length = tensor.count // tensor.shape[0]
+    if (first * row_length) % tensor.dtype.block or (count * row_length) % tensor.dtype.block:
+        tensor = unpacked(tensor)
+    source = _Runs([(tensor, first * row_length, count * row_length)])
+    return replace(tensor, shape=(count, *tensor.shape[1:]), source=source, saved=Saved())
 
 
 def halves_swapped(tensor: TensorStorage) -> TensorStorage:

@@ -15,14 +15,21 @@ from writers.encodings import portable
 from writers.kernels import cache
 from writers.kernels.float_formats import FORMATS
 
-SEARCHED = frozenset(
-    DType[name] for name in ("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS")
-)
-ENCODABLE = SEARCHED | {DType.Q8_0, DType.F64, DType.F32, *FORMATS}
 KERNEL_VALUES = 1 << 22  # a job that converts fewer is done in numpy before a kernel could be compiled
 TILE = 512
 
 Importance = Callable[[], Array]  # gives [experts, row length]
+
+_WIDENING = "casts.decoder"
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """From float32 to a type's bytes."""
+
+    kernel: str  # `module.function` in `writers/kernels`, by name so that numba loads only to compile it
+    twin: Callable[[Array, DType], Array] | None = None  # in numpy, with the same bytes
+    takes_importance: bool = False
 
 
 def _address(buffer: memoryview) -> int:
@@ -30,10 +37,11 @@ def _address(buffer: memoryview) -> int:
 
 
 def run_kernel(
-    source: DType, data: memoryview, target: DType, out: memoryview, weights: memoryview | None = None
+    maker: str, source: DType, data: memoryview, target: DType, out: memoryview, weights: memoryview | None = None
 ) -> bool:
     """False if a value is not finite, or does not fit. Kernels take whole tiles, so the last is padded."""
-    kernel, count = cache.kernel(source, target, weights is not None), source.count(len(data))
+    kernel = cache.kernel(cache.Recipe(maker, source, target, weighted=weights is not None))
+    count = source.count(len(data))
     whole = count - count % TILE
     if not kernel(_address(data), _address(out), _address(weights or data), whole):
         return False
@@ -44,7 +52,7 @@ def run_kernel(
         return memoryview(bytearray(buffer[dtype.nbytes(whole) :]).ljust(dtype.nbytes(TILE), b"\0"))
 
     last = padded(out, target)
-    fits = run_kernel(source, padded(data, source), target, last, weights and padded(weights, DType.F32))
+    fits = run_kernel(maker, source, padded(data, source), target, last, weights and padded(weights, DType.F32))
     out[target.nbytes(whole) :] = last[: target.nbytes(count - whole)]
     return fits
 
@@ -53,6 +61,7 @@ def run_kernel(
 class _Encoded:
     tensor: TensorStorage
     dtype: DType
+    encoder: Encoder | None
     compiled: bool
     importance: Importance | None
     _columns: Array | None = None
@@ -60,12 +69,12 @@ class _Encoded:
     def read_into(self, start: int, out: memoryview) -> None:
         for at, count in chunks(self.dtype.count(len(out))):
             part = out[self.dtype.nbytes(at) : self.dtype.nbytes(at + count)]
-            if self.dtype is DType.F32:
+            if self.encoder is None:
                 self._read_float32(start + at, part)
                 continue
             with Scratch(4 * count) as floats:
                 self._read_float32(start + at, floats)
-                self._encode(start + at, floats, part)
+                self._encode(self.encoder, start + at, floats, part)
 
     def _read_float32(self, start: int, out: memoryview) -> None:
         stored, count = self.tensor.dtype, len(out) // 4
@@ -75,37 +84,40 @@ class _Encoded:
         if self.compiled and stored in FORMATS:
             with Scratch(stored.nbytes(count)) as data:
                 self.tensor.source.read_into(start, data)
-                if run_kernel(stored, data, DType.F32, out):
+                if run_kernel(_WIDENING, stored, data, DType.F32, out):
                     return
         portable.to_float32(values(self.tensor, start, count), np.frombuffer(out, np.float32), self.dtype)
 
-    def _encode(self, start: int, floats: memoryview, out: memoryview) -> None:
-        if self.dtype in SEARCHED:
+    def _encode(self, encoder: Encoder, start: int, floats: memoryview, out: memoryview) -> None:
+        if self.compiled or encoder.twin is None:
             weights = self._weights(start, len(floats) // 4)
-            if not run_kernel(DType.F32, floats, self.dtype, out, weights):
-                raise portable.unfit(np.frombuffer(floats, np.float32), self.dtype)
-        elif not (self.compiled and run_kernel(DType.F32, floats, self.dtype, out)):
-            out[:] = portable.encode(np.frombuffer(floats, np.float32), self.dtype).data
+            if run_kernel(encoder.kernel, DType.F32, floats, self.dtype, out, weights):
+                return
+        # A kernel takes finite values only. A twin keeps NaN and infinity where the type has them.
+        numbers = np.frombuffer(floats, np.float32)
+        if encoder.twin is None:
+            raise portable.unfit(numbers, self.dtype)
+        out[:] = encoder.twin(numbers, self.dtype).view(np.uint8).data
 
     def _weights(self, start: int, count: int) -> memoryview | None:
         if self.importance is None:
             return None
         columns = self._columns = self.importance() if self._columns is None else self._columns
         experts, length = columns.shape
-        rows = np.arange(start // length, -(-(start + count) // length))
-        weights: Array = columns[rows // (self.tensor.count // length // experts)].reshape(-1)
+        rows_per_expert = self.tensor.count // length // experts
+        rows = np.arange(start // length, (start + count - 1) // length + 1)
+        weights: Array = columns[rows // rows_per_expert].reshape(-1)
         if start + count == self.tensor.count:
             self._columns = None
         return weights[start % length :][:count].view(np.uint8).data
 
 
 def encoded(
-    tensor: TensorStorage, dtype: DType, compiled: bool = True, importance: Importance | None = None
+    tensor: TensorStorage, dtype: DType, encoder: Encoder | None, compiled: bool, importance: Importance | None
 ) -> TensorStorage:
-    """`compiled` allows kernels where numpy gives the same bytes more slowly."""
     if dtype is tensor.dtype:
         return tensor
     require_decodable(tensor.dtype)
-    if not dtype.is_real or dtype is DType.F64:  # only ever a widening
+    if encoder is None and dtype is not DType.F32:  # only ever a widening
         return as_numpy_type(tensor, dtype)
-    return replace(tensor, dtype=dtype, source=_Encoded(tensor, dtype, compiled, importance))
+    return replace(tensor, dtype=dtype, source=_Encoded(tensor, dtype, encoder, compiled, importance))

@@ -7,7 +7,13 @@ from readers.tensors.dtypes import Array, DType
 from writers.kernels.float_formats import FORMATS
 
 
-def unfit(values: Array, dtype: DType) -> TensorError:
+class UnfitError(TensorError):
+    """A value that a type cannot store."""
+
+    cause: str  # the text without its way out
+
+
+def unfit(values: Array, dtype: DType) -> UnfitError:
     """Why these values have no encoding."""
     bad = values[~np.isfinite(values)]
     keeps_nan = not dtype.is_quantized
@@ -21,7 +27,9 @@ def unfit(values: Array, dtype: DType) -> TensorError:
         peak = float(finite[np.abs(finite).argmax()])
         cause = f"its value {peak:.6g} is too large for {dtype}"
         wider = "bf16" if abs(peak) < 3.38e38 else "f32" if abs(peak) < 3.4e38 else "f64"
-    return TensorError(f"{cause}; give it another type with --tensor-type-rules 'NAME={wider}', or use --exclude")
+    error = UnfitError(f"{cause}; give it another type with --tensor-type-rules 'NAME={wider}', or use --exclude")
+    error.cause = cause
+    return error
 
 
 def to_float32(values: Array, out: Array, target: DType) -> None:
@@ -36,34 +44,32 @@ def to_float32(values: Array, out: Array, target: DType) -> None:
 def narrow(values: Array, dtype: DType) -> Array:
     """Round float32 to nearest even."""
     form = FORMATS[dtype]
-    width, shift, rebias, smallest_normal, magic = form.constants
     bits = values.view(np.uint32)
     size = bits & 0x7FFFFFFF
-    code = (size + (size >> shift & 1) + np.uint32((1 << shift - 1) - 1) - np.uint32(rebias)) >> shift
-    if rebias:
-        small = np.flatnonzero(size < smallest_normal)
-        code[small] = (np.abs(values[small]) + np.uint32(magic).view(np.float32)).view(np.uint32) - magic
-    code |= bits >> 31 << width - 1
+    sign = (bits >> 31) << form.sign_shift
+    is_odd = (size >> form.dropped_bits) & 1
+    code = (size + is_odd + np.uint32(form.half_step - 1) - np.uint32(form.rebias)) >> form.dropped_bits
+    if form.rebias:
+        small = np.flatnonzero(size < form.smallest_normal)
+        rounded = np.abs(values[small]) + np.uint32(form.subnormal_rounder).view(np.float32)
+        code[small] = rounded.view(np.uint32) - form.subnormal_rounder
+    code |= sign
     if len(special := np.flatnonzero(size >= form.overflow_bits)):
         found = values[special]
         if np.isfinite(found).any() or (np.isinf(found).any() and not form.has_infinity):
             raise unfit(found, dtype)
-        infinity = form.largest_code + 1 | bits[special] >> 31 << width - 1
+        infinity = (form.largest_code + 1) | sign[special]
         code[special] = np.where(np.isnan(found), form.nan_code, infinity)
     result: Array = code.astype(f"u{dtype.block_nbytes}")
     return result
 
 
-def q8_0(values: Array) -> Array:
+def q8_0(values: Array, dtype: DType) -> Array:
     blocks = values.reshape(-1, 32)
     with np.errstate(all="ignore"):
         d = np.abs(blocks).max(axis=1, keepdims=True) / np.float32(127)
         if not (d <= 65504).all():
-            raise unfit(values, DType.Q8_0)
+            raise unfit(values, dtype)
         scaled = blocks * np.where(d > np.float32(1e-30), 1 / d, 0)
     codes = (scaled + np.copysign(np.nextafter(np.float32(0.5), np.float32(0)), scaled)).astype(np.int8)
     return np.hstack([d.astype(np.float16).view(np.uint8), codes.view(np.uint8)]).reshape(-1)
-
-
-def encode(values: Array, dtype: DType) -> Array:
-    return (q8_0(values) if dtype is DType.Q8_0 else narrow(values, dtype)).view(np.uint8)

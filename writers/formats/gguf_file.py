@@ -5,37 +5,33 @@ import math
 import struct
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from readers.blobs.session import Session
+from readers.contents import Reader
 from readers.errors import InputError, TensorError
 from readers.formats import gguf_file
-from readers.formats.gguf_file import ARRAY, STRING, TRUE_SHAPE, GgufValue
+from readers.formats.gguf_file import ARRAY, STRING, TRUE_SHAPE
+from readers.metadata import Metadata
 from readers.tensors.dtypes import FP8, DType
 from readers.tensors.tensor import Shape, TensorStorage
+from writers.formats.format import Format, Shards
 from writers.formats.layout import Layout, utf8_name
 
-NAME = "GGUF"
+ARCHITECTURE = "general.architecture"
+FILE_TYPE = "general.file_type"
+QUANTIZATION_VERSION = "general.quantization_version"
+IMATRIX_COUNT = "quantize.imatrix.entries_count"
 ALIGNMENT = 32
 MOST_AXES = 4
 _U32, _I32 = 4, 5
 
-# The smallest type that GGUF has and that holds every value.
-WIDENED = dict.fromkeys((*FP8, DType.F4), DType.F16) | {
+_WIDENED = dict.fromkeys((*FP8, DType.F4), DType.F16) | {
     DType.BOOL: DType.I8,
     DType.U8: DType.I16,
     DType.U16: DType.I32,
     DType.U32: DType.I64,
     DType.F8_E8M0: DType.F32,
 }
-
-
-def holds(dtype: DType) -> bool:
-    return dtype.gguf_id is not None
-
-
-def u32(number: int) -> GgufValue:
-    return GgufValue(number, struct.pack("<II", _U32, number))
 
 
 def stored_shape(tensor: TensorStorage) -> Shape:
@@ -56,16 +52,19 @@ def _string(text: str) -> bytes:
     return struct.pack("<Q", len(data)) + data
 
 
-def _value(value: Any) -> bytes:
-    if isinstance(value, GgufValue):
-        return value.encoded
+def _typed_value(metadata: Metadata, key: str) -> bytes:
+    if key in metadata.gguf_bytes:
+        return metadata.gguf_bytes[key]
+    value = metadata[key]
+    if key in (FILE_TYPE, QUANTIZATION_VERSION, IMATRIX_COUNT):
+        return struct.pack("<II", _U32, value)
     return struct.pack("<I", STRING) + _string(value if isinstance(value, str) else json.dumps(value))
 
 
-def layout(tensors: Sequence[TensorStorage], metadata: Mapping[str, Any]) -> Layout:
+def _layout(tensors: Sequence[TensorStorage], metadata: Metadata) -> Layout:
     if "" in metadata:
         raise TensorError("GGUF allows no empty metadata key; write safetensors")
-    pairs = {key: _value(value) for key, value in metadata.items()}
+    pairs = {key: _typed_value(metadata, key) for key in metadata}
     table, offsets, end = [], [], 0
     for tensor in tensors:
         name, shape = utf8_name(tensor), stored_shape(tensor)
@@ -92,3 +91,23 @@ def layout(tensors: Sequence[TensorStorage], metadata: Mapping[str, Any]) -> Lay
 
     placed = [(tensor, len(header) + offset) for tensor, offset in zip(tensors, offsets, strict=True)]
     return Layout(header, placed, len(header) + end, check)
+
+
+class _Gguf:
+    name = "GGUF"
+    suffixes: tuple[str, ...] = (".gguf",)
+    reader: Reader = gguf_file
+    widened: Mapping[DType, DType] = _WIDENED
+    can_shard = False
+    has_standard_keys = True
+    name_bytes: int | None = 63
+
+    def holds(self, dtype: DType) -> bool:
+        return dtype.gguf_id is not None
+
+    def files(self, path: Path, shards: Shards, metadata: Metadata) -> dict[Path, Layout]:
+        (tensors,) = shards
+        return {path: _layout(tensors, metadata)}
+
+
+GGUF: Format = _Gguf()

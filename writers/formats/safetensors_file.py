@@ -7,18 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from readers import limits
+from readers.contents import Reader
 from readers.errors import TensorError
-from readers.formats.gguf_file import plain
+from readers.formats import safetensors_file
+from readers.metadata import Metadata
 from readers.tensors.dtypes import IN_SAFETENSORS, DType
 from readers.tensors.tensor import TensorStorage
+from writers.formats.format import Format, Shards
 from writers.formats.layout import Layout, utf8_name
-
-NAME = "safetensors"
-WIDENED = {DType.C32: DType.C64}
-
-
-def holds(dtype: DType) -> bool:
-    return dtype in IN_SAFETENSORS
 
 
 def _text(value: Any) -> str:
@@ -26,15 +22,16 @@ def _text(value: Any) -> str:
     return text.encode("utf-8", "backslashreplace").decode()
 
 
-def layout(tensors: Sequence[TensorStorage], metadata: Mapping[str, Any]) -> Layout:
+def _layout(tensors: Sequence[TensorStorage], metadata: Mapping[str, Any]) -> Layout:
     offsets, end = {}, 0
     # Widest first, so that every tensor is aligned with no padding, which the format forbids.
     ordered = sorted(tensors, key=lambda tensor: -math.gcd(tensor.dtype.block_nbytes, 8))
     for tensor in ordered:
         if utf8_name(tensor) == b"__metadata__":
             raise TensorError("safetensors reserves this name; use --rename", tensor=tensor.name)
-        offsets[tensor.name] = [end, end := end + tensor.nbytes]
-    texts = {_text(key): _text(plain(value)) for key, value in metadata.items()}
+        offsets[tensor.name] = [end, end + tensor.nbytes]
+        end += tensor.nbytes
+    texts = {_text(key): _text(value) for key, value in metadata.items()}
     header: dict[str, Any] = {"__metadata__": texts | {"format": "pt"}}
     for tensor in tensors:
         header[tensor.name] = {"dtype": tensor.dtype.name, "shape": tensor.shape, "data_offsets": offsets[tensor.name]}
@@ -64,23 +61,32 @@ def index_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.index.json")
 
 
-def sharded(path: Path, tensors: Sequence[TensorStorage], metadata: Mapping[str, Any], most: int) -> dict[Path, Layout]:
-    """Shards of at most `most` data bytes, unless one tensor is larger; the index comes last."""
-    groups: list[list[TensorStorage]] = [[]]
-    filled = 0
-    for tensor in tensors:
-        if filled and filled + tensor.nbytes > most:
-            groups.append([])
-            filled = 0
-        groups[-1].append(tensor)
-        filled += tensor.nbytes
-    if len(groups) == 1:
-        return {path: layout(tensors, metadata)}
+def _sharded(path: Path, shards: Shards, metadata: Metadata) -> dict[Path, Layout]:
+    """The first shard has the metadata, and the index comes last."""
     files, weight_map = {}, dict[str, str]()
-    for number, group in enumerate(groups, 1):
-        shard = path.with_name(f"{path.stem}-{number:05}-of-{len(groups):05}{path.suffix}")
-        files[shard] = layout(group, metadata if number == 1 else {})
-        weight_map |= {tensor.name: shard.name for tensor in group}
-    index = {"metadata": {"total_size": sum(tensor.nbytes for tensor in tensors)}, "weight_map": weight_map}
-    text = json.dumps(index, indent=2).encode() + b"\n"
+    for number, tensors in enumerate(shards, 1):
+        shard = path.with_name(f"{path.stem}-{number:05}-of-{len(shards):05}{path.suffix}")
+        files[shard] = _layout(tensors, metadata if number == 1 else {})
+        weight_map |= {tensor.name: shard.name for tensor in tensors}
+    total_size = sum(tensor.nbytes for tensors in shards for tensor in tensors)
+    text = json.dumps({"metadata": {"total_size": total_size}, "weight_map": weight_map}, indent=2).encode() + b"\n"
     return files | {index_path(path): Layout(text, [], len(text))}
+
+
+class _Safetensors:
+    name = "safetensors"
+    suffixes: tuple[str, ...] = (".safetensors", ".sft")
+    reader: Reader = safetensors_file
+    widened: Mapping[DType, DType] = {DType.C32: DType.C64}
+    can_shard = True
+    has_standard_keys = False
+    name_bytes: int | None = None
+
+    def holds(self, dtype: DType) -> bool:
+        return dtype in IN_SAFETENSORS
+
+    def files(self, path: Path, shards: Shards, metadata: Metadata) -> dict[Path, Layout]:
+        return _sharded(path, shards, metadata) if len(shards) > 1 else {path: _layout(shards[0], metadata)}
+
+
+SAFETENSORS: Format = _Safetensors()

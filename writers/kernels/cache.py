@@ -15,28 +15,37 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from readers.tensors.dtypes import DType
 
 Native = Callable[[int, int, int, int], int]
 
+
+class Recipe(NamedTuple):
+    """What `build` is given."""
+
+    maker: str
+    source: DType
+    target: DType
+    weighted: bool
+
+
 _log = logging.getLogger("ckpt_convert")
 _lock = threading.Lock()
-_loaded: dict[tuple[DType, DType, bool], Native] = {}
+_loaded: dict[Recipe, Native] = {}
 _owners: list[Any] = []  # the code lives only as long as these
 # ctypes releases the GIL around each call.
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 _ENTRY = "kernel"
 
 
-def kernel(source: DType, target: DType, weighted: bool = False) -> Native:
-    key = source, target, weighted
-    if key not in _loaded:
+def kernel(recipe: Recipe) -> Native:
+    if recipe not in _loaded:
         with _lock:
-            if key not in _loaded:
-                _loaded[key] = _SIGNATURE(_address(*key))
-    return _loaded[key]
+            if recipe not in _loaded:
+                _loaded[recipe] = _SIGNATURE(_address(recipe))
+    return _loaded[recipe]
 
 
 @functools.cache
@@ -114,16 +123,16 @@ def _save(name: str, code: bytes) -> None:
                 partial.unlink()
 
 
-def _address(source: DType, target: DType, weighted: bool) -> int:
+def _address(recipe: Recipe) -> int:
     from llvmlite import binding as llvm
 
-    title = f"{source} to {target}{' weighted' * weighted}"
-    name = f"{title.replace(' ', '-')}-{_fingerprint()}.kernel"
+    title = f"{recipe.source} to {recipe.target}" + (" weighted" if recipe.weighted else "")
+    name = f"{title.replace(' ', '-')}-{recipe.maker}-{_fingerprint()}.kernel"
     if (code := _cached(name)) is None:
         _log.info("compiling the %s kernel for this CPU (only once)", title)
         from writers.kernels.build import build
 
-        compiled = build(source, target, weighted)
+        compiled = build(*recipe)
         module = llvm.parse_assembly(compiled.inspect_llvm())
         if any(f.is_declaration and not f.name.startswith("llvm.") for f in module.functions):
             _owners.append(compiled)  # it calls into numba's runtime, so it cannot be loaded alone

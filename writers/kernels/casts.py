@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from readers.tensors.dtypes import DType
-from writers.kernels.float_formats import FORMATS
+from writers.kernels.float_formats import EXPONENT_ONE, FORMATS
 from writers.kernels.lanes import (
     WIDTH,
     Floats,
@@ -24,29 +24,37 @@ Kernel = Callable[[Pointer, Pointer, Pointer, int], bool]
 
 
 def rounding(dtype: DType) -> Callable[[Floats], Ints]:
-    width, shift, rebias, smallest_normal, magic = FORMATS[dtype].constants
+    # numba takes plain numbers from the enclosing scope, and no objects.
+    form = FORMATS[dtype]
+    dropped, rebias, just_under_half = form.dropped_bits, form.rebias, form.half_step - 1
+    smallest_normal, rounder, sign_shift = form.smallest_normal, form.subnormal_rounder, form.sign_shift
 
     def to_code(x: Floats) -> Ints:
         size = bits_of(x) & 0x7FFFFFFF
-        code = (size + ((1 << shift - 1) - 1 - rebias) + (size >> shift & 1)) >> shift
+        is_odd = (size >> dropped) & 1
+        code = (size + (just_under_half - rebias) + is_odd) >> dropped
         if rebias:
-            # Adding a power of two whose last place is the smallest step makes the FPU do the rounding.
-            subnormal = bits_of(abs(x) + from_bits(ints(magic))) - magic
+            subnormal = bits_of(abs(x) + from_bits(ints(rounder))) - rounder
             code = where(size < smallest_normal, subnormal, code)
-        return code | (bits_of(x) >> 32 - width & 1 << width - 1)
+        sign = (bits_of(x) >> (31 - sign_shift)) & (1 << sign_shift)
+        return code | sign
 
     return inline(to_code)
 
 
 def widening(dtype: DType) -> Callable[[Ints], Floats]:
-    width, shift, rebias, smallest_normal, _ = FORMATS[dtype].constants
+    form = FORMATS[dtype]
+    dropped, rebias = form.dropped_bits, form.rebias
+    smallest_normal, sign_shift = form.smallest_normal, form.sign_shift
+    size_mask = (1 << sign_shift) - 1
 
     def to_float(code: Ints) -> Floats:
-        size = ((code & (1 << width - 1) - 1) << shift) + rebias
+        size = ((code & size_mask) << dropped) + rebias
         if rebias:
-            subnormal = from_bits(size + (1 << 23)) - from_bits(ints(smallest_normal))
+            subnormal = from_bits(size + EXPONENT_ONE) - from_bits(ints(smallest_normal))
             size = where(size < smallest_normal, bits_of(subnormal), size)
-        return from_bits(size | code >> width - 1 << 31)
+        sign = (code >> sign_shift) << 31
+        return from_bits(size | sign)
 
     return inline(to_float)
 
@@ -54,7 +62,7 @@ def widening(dtype: DType) -> Callable[[Ints], Floats]:
 to_half, from_half = rounding(DType.F16), widening(DType.F16)
 
 
-def encoder(dtype: DType) -> Kernel:
+def encoder(dtype: DType, weighted: bool) -> Kernel:
     to_code, limit = rounding(dtype), FORMATS[dtype].overflow_bits
 
     def kernel(source: Pointer, out: Pointer, importance: Pointer, count: int) -> bool:
@@ -68,14 +76,15 @@ def encoder(dtype: DType) -> Kernel:
     return kernel
 
 
-def decoder(dtype: DType) -> Kernel:
-    to_float, limit, sign = widening(dtype), FORMATS[dtype].largest_code, 1 << 8 * dtype.block_nbytes - 1
+def decoder(dtype: DType, weighted: bool) -> Kernel:
+    to_float, limit = widening(dtype), FORMATS[dtype].largest_code
+    size_mask = (1 << FORMATS[dtype].sign_shift) - 1
 
     def kernel(source: Pointer, out: Pointer, importance: Pointer, count: int) -> bool:
         peak = ints(0)
         for at in range(0, count, WIDTH):
             code = load(source, at)
-            peak = maximum(peak, code & sign - 1)
+            peak = maximum(peak, code & size_mask)
             store(out, at, to_float(code))
         return largest(peak) <= limit  # type: ignore[no-any-return]
 

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from readers.tensors.dtypes import DType
 
+_MANTISSA_BITS, _BIAS = 23, 127  # float32's
+EXPONENT_ONE = 1 << _MANTISSA_BITS
+
 
 @dataclass(frozen=True)
 class FloatFormat:
@@ -14,19 +17,40 @@ class FloatFormat:
     has_infinity: bool = True
 
     @property
-    def constants(self) -> tuple[int, int, int, int, int]:
-        """Width; mantissa bits dropped; and as float32 bits: the change of bias, the smallest normal
-        value, and the power of two whose last place is one subnormal step."""
-        shift = 23 - self.mantissa_bits
-        rebias = 128 - (1 << self.exponent_bits - 1) << 23
-        width = 1 + self.exponent_bits + self.mantissa_bits
-        return width, shift, rebias, rebias + (1 << 23), rebias + (1 + shift << 23)
+    def sign_shift(self) -> int:
+        return self.exponent_bits + self.mantissa_bits
+
+    @property
+    def dropped_bits(self) -> int:
+        """Of float32's mantissa."""
+        return _MANTISSA_BITS - self.mantissa_bits
+
+    @property
+    def half_step(self) -> int:
+        """Half the distance between two codes."""
+        return 1 << (self.dropped_bits - 1)
+
+    @property
+    def rebias(self) -> int:
+        """What turns its exponent into float32's."""
+        bias = (1 << (self.exponent_bits - 1)) - 1
+        return (_BIAS - bias) * EXPONENT_ONE
+
+    @property
+    def smallest_normal(self) -> int:
+        return self.rebias + EXPONENT_ONE
+
+    @property
+    def subnormal_rounder(self) -> int:
+        """The power of two whose last place is one subnormal step. Adding it makes the FPU do the rounding."""
+        return self.smallest_normal + self.dropped_bits * EXPONENT_ONE
 
     @property
     def overflow_bits(self) -> int:
         """The smallest float32 that rounds past the largest finite value. A tie goes to the even code."""
-        _, shift, rebias, _, _ = self.constants
-        return (self.largest_code << shift) + rebias + (1 << shift - 1) + (self.largest_code % 2 == 0)
+        largest = (self.largest_code << self.dropped_bits) + self.rebias
+        tie_stays = self.largest_code % 2 == 0
+        return largest + self.half_step + int(tie_stays)
 
 
 FORMATS = {

@@ -11,17 +11,26 @@ def pack(out: Pointer, offset: int, codes: Pointer, count: int, bits: int, run: 
     of the same bytes, and so on until those bytes are full.
     """
     layers = 8 // bits
+    mask = (1 << bits) - 1
     for first in range(0, count, run * layers):
         for at in range(0, run, WIDTH):
             byte = ints(0)
             for layer in range(layers):
-                byte |= (load(codes, first + layer * run + at) >> skip & (1 << bits) - 1) << layer * bits
+                field = (load(codes, first + layer * run + at) >> skip) & mask
+                byte |= field << (layer * bits)
             store(out, offset + first // layers + at, byte)
 
 
 @inline
 def put16(out: Pointer, offset: int, value: int) -> None:
-    out[offset], out[offset + 1] = value & 0xFF, value >> 8 & 0xFF
+    out[offset] = value & 0xFF
+    out[offset + 1] = (value >> 8) & 0xFF
+
+
+@inline
+def nibbles(low: int, high: int) -> int:
+    """The lowest four bits of each, as one byte."""
+    return (low & 15) | ((high & 15) << 4)
 
 
 @inline

@@ -4,6 +4,7 @@ At eight bits a search gains little, so this is plain rounding, and the bytes ar
 other tool writes: d = peak / 127, and halves round away from zero.
 """
 
+from readers.tensors.dtypes import DType
 from writers.kernels.casts import Kernel
 from writers.kernels.lanes import (
     WIDTH,
@@ -21,10 +22,11 @@ from writers.kernels.lanes import (
 from writers.kernels.packing import put_lane16
 from writers.kernels.search import as_half, reciprocal
 
+SIGN_BIT = -0x80000000
 ALMOST_HALF = 0x3EFFFFFF  # a true half would round 0.49999997 up
 
 
-def encoder() -> Kernel:
+def encoder(dtype: DType, weighted: bool) -> Kernel:
     def kernel(source: Pointer, out: Pointer, importance: Pointer, count: int) -> bool:
         peaks = int_rows(1)
         for first in range(0, count // 32, WIDTH):
@@ -41,7 +43,7 @@ def encoder() -> Kernel:
                 put_lane16(out, (first + block) * 34, d_bits, block)
                 for at in (0, WIDTH):
                     t = load(source, (first + block) * 32 + at) * lane(inverse, block)
-                    half = from_bits(bits_of(t) & -0x80000000 | ALMOST_HALF)
+                    half = from_bits((bits_of(t) & SIGN_BIT) | ALMOST_HALF)
                     store(out, (first + block) * 34 + 2 + at, truncate(t + half))
         return True
 

@@ -21,27 +21,37 @@ from writers.kernels.lanes import (
     store,
     truncate,
 )
-from writers.kernels.packing import pack, put16
+from writers.kernels.packing import nibbles, pack, put16
 from writers.kernels.search import Tile, fill, fit_multiple, fit_scale, scale_unit, uniform, write_codes
 from writers.kernels.tuning import REACHES, STEPS
+
+BIAS = 32  # a 6-bit multiple is stored with this added
 
 
 @inline
 def _pack_q3_k(out: Pointer, d: int, multiples: Pointer, codes: Pointer) -> None:
+    """
+    0               32                  96                    104                 108  110
+    | codes' bit 2  | codes' bits 0, 1  | multiples' bits 0-3 | their bits 4, 5   | d  |
+    """
     pack(out, 0, codes, 256, 1, 32, 2)
     pack(out, 32, codes, 256, 2, 32, 0)
     for j in range(8):
-        out[96 + j] = (multiples[j] + 32) & 15 | ((multiples[j + 8] + 32) & 15) << 4
+        out[96 + j] = nibbles(multiples[j] + BIAS, multiples[j + 8] + BIAS)
     for j in range(4):
         tops = 0
         for layer in range(4):
-            tops |= (multiples[j + 4 * layer] + 32) >> 4 << 2 * layer
+            tops |= ((multiples[j + 4 * layer] + BIAS) >> 4) << (2 * layer)
         out[104 + j] = tops
     put16(out, 108, d)
 
 
 @inline
 def _pack_q6_k(out: Pointer, d: int, multiples: Pointer, codes: Pointer) -> None:
+    """
+    0                  128                 192               208  210
+    | codes' bits 0-3  | codes' bits 4, 5  | multiples, i8   | d  |
+    """
     pack(out, 0, codes, 256, 4, 64, 0)
     pack(out, 128, codes, 256, 2, 32, 4)
     store(out, 192, load(multiples, 0))
@@ -50,13 +60,17 @@ def _pack_q6_k(out: Pointer, d: int, multiples: Pointer, codes: Pointer) -> None
 
 @inline
 def _pack_iq4_xs(out: Pointer, d: int, multiples: Pointer, codes: Pointer) -> None:
+    """
+    0    2                       4                 8        136
+    | d  | multiples' bits 4, 5  | their bits 0-3  | codes  |
+    """
     put16(out, 0, d)
     tops = 0
     for j in range(8):
-        tops |= (multiples[j] + 32) >> 4 << 2 * j
+        tops |= ((multiples[j] + BIAS) >> 4) << (2 * j)
     put16(out, 2, tops)
     for j in range(4):
-        out[4 + j] = (multiples[2 * j] + 32) & 15 | ((multiples[2 * j + 1] + 32) & 15) << 4
+        out[4 + j] = nibbles(multiples[2 * j] + BIAS, multiples[2 * j + 1] + BIAS)
     pack(out, 8, codes, 256, 4, 16, 0)
 
 
@@ -70,7 +84,8 @@ _FORMATS = {
 
 def encoder(dtype: DType, weighted: bool) -> Kernel:
     length, middle, lowest, pack_block = _FORMATS[dtype]
-    size, groups, reaches, steps = dtype.block_nbytes, 256 // length, REACHES[dtype, weighted], STEPS[dtype, weighted]
+    size, groups = dtype.block_nbytes, 256 // length
+    reaches, steps = REACHES[dtype, weighted], STEPS[dtype, weighted]
     nearest = iq4.nearest if dtype is DType.IQ4_XS else uniform(-middle, middle - 1)
     code_of = iq4.code_of if dtype is DType.IQ4_XS else inline(lambda t: nearest(t) + middle)
 

@@ -27,14 +27,18 @@ from writers.kernels.lanes import (
     truncate,
     where,
 )
-from writers.kernels.packing import pack, put16
+from writers.kernels.packing import nibbles, pack, put16
 from writers.kernels.search import Nearest, Tile, as_unit, error_of, fill, fit_line, reciprocal, uniform, write_codes
 from writers.kernels.tuning import MARGINS, PAIR_STEPS
 
 
 @inline
 def _pack_q2_k(out: Pointer, d: int, m: int, a: Pointer, b: Pointer, codes: Pointer) -> None:
-    store(out, 0, load(a, 0) | load(b, 0) << 4)
+    """
+    0                        16       80   82   84
+    | a and b, a byte each   | codes  | d  | m  |
+    """
+    store(out, 0, load(a, 0) | (load(b, 0) << 4))
     pack(out, 16, codes, 256, 2, 32, 0)
     put16(out, 80, d)
     put16(out, 82, m)
@@ -42,13 +46,21 @@ def _pack_q2_k(out: Pointer, d: int, m: int, a: Pointer, b: Pointer, codes: Poin
 
 @inline
 def _pack_head(out: Pointer, d: int, m: int, a: Pointer, b: Pointer) -> None:
-    """The first four pairs take six bits of a byte each; the last four are split over what is left."""
+    """The first four pairs take six bits of a byte each; the last four are split over what is left.
+
+    bytes 0-3     d, m
+    bytes 4-7     AAaaaaaa    a[j], under bits 4 and 5 of a[j + 4]
+    bytes 8-11    BBbbbbbb    the same for b
+    bytes 12-15   BBBBAAAA    bits 0 to 3 of a[j + 4] and b[j + 4]
+
+    Q5_K's fifth bits follow in 32 bytes, and then both types' low nibbles in 128.
+    """
     put16(out, 0, d)
     put16(out, 2, m)
     for j in range(4):
-        out[4 + j] = a[j] | a[j + 4] >> 4 << 6
-        out[8 + j] = b[j] | b[j + 4] >> 4 << 6
-        out[12 + j] = a[j + 4] & 15 | (b[j + 4] & 15) << 4
+        out[4 + j] = a[j] | ((a[j + 4] >> 4) << 6)
+        out[8 + j] = b[j] | ((b[j + 4] >> 4) << 6)
+        out[12 + j] = nibbles(a[j + 4], b[j + 4])
 
 
 @inline

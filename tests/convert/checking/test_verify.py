@@ -6,13 +6,10 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from convert import DType
 from tests import ggml_peer
-from tests.support import Gguf, flip, raw, saved, seeded, write_gguf
-from writers.encodings.encode import SEARCHED
+from tests.support import QUANTIZED, Gguf, flip, raw, saved, seeded, write_gguf
 
 WEIGHTS = {"a.weight": seeded(16, 256), "b.weight": seeded(4, 256, seed=1), "a.bias": seeded(16, seed=2)}
-QUANTIZED = [dtype for dtype in DType if dtype in SEARCHED or dtype is DType.Q8_0]
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import pytest
 
 from convert.models.families import FAMILIES
 from convert.models.parts import DIFFUSION
-from convert.models.recognise import recognise_shapes
+from convert.models.recognise import recognise
 
 CROSS = "input_blocks.4.1.transformer_blocks.0.attn2.to_k.weight"
 # Names as each family's own checkpoints have them; `:n` gives a weight n columns.
@@ -56,7 +56,7 @@ COMPONENTS = [
 
 def recognised(names, prefix=""):
     pairs = (name.partition(":") for name in names.split())
-    return recognise_shapes({prefix + name: (2, int(columns or 2)) for name, _, columns in pairs})
+    return recognise({prefix + name: (2, int(columns or 2)) for name, _, columns in pairs})
 
 
 @pytest.mark.parametrize("prefix", ["", "model.diffusion_model.", "net.", "module."])
@@ -81,5 +81,7 @@ def test_other_models_are_left_alone(names):
 
 def test_no_row_is_hidden_by_an_earlier_one():
     for family in FAMILIES:
-        wide = "{}:{}".format(*family.columns) if family.columns else ""
-        assert recognised(f"{family.telltales} {wide}").family == family
+        for sign in family.signs:
+            wide = "{}:{}".format(*sign.columns) if sign.columns else ""
+            model = recognised(" ".join([*sign.starts, wide]))
+            assert (model.family, model.translation) == (family, sign.translation)

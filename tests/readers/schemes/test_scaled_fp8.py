@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -54,3 +55,18 @@ def test_other_schemes_are_copied_and_never_retyped(cli, refused, tensors):
     assert "l.weight" in refused("in.safetensors", out="out.gguf")
     cli("in.safetensors", "out.safetensors")
     assert_same(tensors_in("out.safetensors"), tensors)
+
+
+@pytest.mark.parametrize("companions", SCALED.values(), ids=SCALED)
+def test_no_filter_renaming_or_shard_parts_a_weight_from_its_scales(cli, companions):
+    tensors = {"l.weight": CODES} | companions
+    save_file(tensors | {"a.weight": seeded(2), "z.weight": seeded(2)}, "in.safetensors")
+    assert_same(converted("in.safetensors", include="l.weight"), tensors)
+    assert_same(converted("in.safetensors", exclude=["[az].weight", "l.*scale*", "scaled_fp8"]), tensors)
+    assert "matches only scales" in cli("in.safetensors", "warned.safetensors", "--exclude", "l.*scale*").err
+    assert not set(converted("in.safetensors", exclude="l.weight")) & (set(tensors) - {"scaled_fp8"})
+    moved = converted("in.safetensors", include="l.weight", rename=r"^l\.weight$=m.weight")
+    assert_same(moved, {name.replace("l.", "m."): x for name, x in tensors.items()})
+    cli("in.safetensors", "shards.safetensors", "--max-shard-size", "100")
+    places = json.loads(Path("shards.safetensors.index.json").read_text())["weight_map"]
+    assert len({shard for name, shard in places.items() if name.startswith("l.")}) == 1 < len(set(places.values()))

@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from convert import DType, TensorError
-from tests.support import Gguf, assert_same, converted, raw, saved, seeded, storage
-from writers.encodings.encode import encoded
+from tests.support import Gguf, assert_same, converted, encoded, raw, saved, seeded, storage
 
 TARGETS = [DType.F32, DType.F16, DType.BF16, DType.F8_E4M3, DType.F8_E5M2]
 SMALL = [*TARGETS[1:], DType.F8_E4M3FNUZ, DType.F8_E5M2FNUZ, DType.F8_E8M0]

@@ -10,13 +10,24 @@ from hypothesis import strategies as st
 
 import convert
 from convert import DType, TensorError
-from convert.checking.compare import STEPS
 from tests import ggml_peer
-from tests.support import Gguf, finished, relative_rmse, rezipped, saved, seeded, storage, tensors_in, write_gguf
-from writers.encodings.encode import SEARCHED, encoded
+from tests.support import (
+    QUANTIZED,
+    SEARCHED,
+    Gguf,
+    encoded,
+    finished,
+    relative_rmse,
+    rezipped,
+    saved,
+    seeded,
+    storage,
+    tensors_in,
+    write_gguf,
+)
+from writers.encodings.rows import encoding_of
 
-SEARCHING = [dtype for dtype in DType if dtype in SEARCHED]
-each_type = pytest.mark.parametrize("dtype", [*SEARCHING, DType.Q8_0])
+each_type = pytest.mark.parametrize("dtype", QUANTIZED)
 BLOCKS = {
     "normal": lambda random: random.normal(size=512),
     "constant": lambda random: np.full(512, random.choice([-1.0, 1.0])),
@@ -51,7 +62,7 @@ def test_awkward_blocks_stay_close(dtype, kind, seed, power):
     x = BLOCKS[kind](np.random.default_rng(seed))
     x = (x / np.abs(x).max() * 2.0**power).astype(np.float32)
     error = np.abs(decoded(packed(x, dtype), dtype) - x)
-    assert error.max() <= 1.5 * STEPS[dtype] * 2.0**power + 2.0**-17
+    assert error.max() <= 1.5 * encoding_of(dtype).step * 2.0**power + 2.0**-17
 
 
 @each_type
@@ -70,7 +81,7 @@ def test_values_without_an_encoding_are_errors(dtype, bad, place):
         convert.convert(saved({"a.w": x}), "out.gguf", type=dtype)
 
 
-@pytest.mark.parametrize("dtype", SEARCHING)
+@pytest.mark.parametrize("dtype", SEARCHED)
 def test_error_is_no_higher_than_ggmls(dtype):
     x = heavy_tailed()
     peers = (ggml_peer.quantize(x, dtype, importance) for importance in (None, np.ones(512, np.float32)))
@@ -78,7 +89,7 @@ def test_error_is_no_higher_than_ggmls(dtype):
     assert relative_rmse(decoded(packed(x, dtype), dtype), x) <= least
 
 
-@pytest.mark.parametrize("dtype", SEARCHING)
+@pytest.mark.parametrize("dtype", SEARCHED)
 @pytest.mark.parametrize("spread", [0.3, 2.0])
 def test_weighted_error_is_no_higher_than_ggmls(dtype, spread):
     x, columns = heavy_tailed(), np.random.default_rng(1).lognormal(0, spread, 512).astype(np.float32)

@@ -1,0 +1,98 @@
+"""From what was typed for an option to its value."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from convert.precision.mixes import TypeRequest, parse_type
+from readers.errors import UsageError
+from readers.metadata import describes_bytes
+
+_SIZE = re.compile(r"\s*(?P<number>\d+\.?\d*)\s*(?:(?P<prefix>[kmgt])(?P<binary>i?))?b?\s*", re.IGNORECASE)
+_POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+MOST_THREADS = 256
+
+
+class Renaming(NamedTuple):
+    pattern: re.Pattern[str]
+    replacement: str
+
+
+class TypeRule(NamedTuple):
+    pattern: re.Pattern[str]
+    request: TypeRequest
+
+
+def strings(typed: str | Iterable[str]) -> tuple[str, ...]:
+    return (typed,) if isinstance(typed, str) else tuple(typed)
+
+
+def _pairs(typed: Any, flag: str, form: str, at_last_equals: bool = False) -> list[tuple[str, str]]:
+    if isinstance(typed, Mapping):
+        return [(str(key), str(value)) for key, value in typed.items()]
+    pairs = []
+    for item in strings(typed):
+        left, equals, right = item.rpartition("=") if at_last_equals else item.partition("=")
+        if not equals or not left:
+            raise UsageError(f"{flag} takes {form}, not '{item}'")
+        pairs.append((left, right))
+    return pairs
+
+
+def _regex(pattern: str, flag: str, replacement: str = "") -> re.Pattern[str]:
+    try:
+        compiled = re.compile(pattern)
+        compiled.sub(replacement, "")
+    except (re.error, IndexError, OverflowError) as error:
+        raise UsageError(f"{flag}: '{pattern}' is not a valid regular expression or replacement ({error})") from None
+    return compiled
+
+
+def renamings(typed: Any) -> tuple[Renaming, ...]:
+    # A regular expression may hold `(?=`.
+    pairs = _pairs(typed, "--rename", "REGEX=TEXT", at_last_equals=True)
+    return tuple(Renaming(_regex(old, "--rename", new), new) for old, new in pairs)
+
+
+def type_request(typed: object) -> TypeRequest | None:
+    return None if str(typed).lower() == "keep" else parse_type(typed)
+
+
+def type_rules(typed: Any) -> tuple[TypeRule, ...]:
+    flag = "--tensor-type-rules"
+    if not isinstance(typed, Mapping):
+        typed = [item for text in strings(typed) for item in text.split(",") if item]
+    pairs = _pairs(typed, flag, "REGEX=TYPE,...")
+    return tuple(TypeRule(_regex(pattern, flag), parse_type(name)) for pattern, name in pairs)
+
+
+def metadata(typed: Any) -> dict[str, str]:
+    entries = dict(_pairs(typed, "--metadata", "KEY=VALUE"))
+    for key, value in entries.items():
+        if not key or describes_bytes(key) or (key == "format" and value != "pt"):
+            raise UsageError(f"--metadata cannot set '{key}', which describes the stored bytes")
+    return entries
+
+
+def shard_size(typed: str | int) -> int:
+    if found := _SIZE.fullmatch(str(typed)):
+        unit = (1024 if found["binary"] else 1000) ** _POWERS[(found["prefix"] or "").lower()]
+        if nbytes := int(float(found["number"]) * unit):
+            return nbytes
+    raise UsageError(f"--max-shard-size takes a size such as 5GB or 500MiB, not '{typed}'")
+
+
+def one_of(flag: str, choices: Collection[str]) -> Callable[[str], str]:
+    def parse(typed: str) -> str:
+        for choice in choices:
+            if typed.lower().replace("_", "-") == choice.replace("_", "-"):
+                return choice
+        raise UsageError(f"{flag} takes one of {', '.join(choices)}; not '{typed}'")
+
+    return parse
+
+
+def thread_count(typed: int) -> int:
+    if not 1 <= typed <= MOST_THREADS:
+        raise UsageError(f"--threads takes a number from 1 to {MOST_THREADS}, not {typed}")
+    return typed

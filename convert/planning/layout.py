@@ -1,0 +1,112 @@
+"""From planned weights to the output's tensors, in order, and their shards."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from convert.precision.choice import Planned, held_by
+from convert.reasons import Reason
+from convert.weights import Companion, Origin, Weight
+from readers.errors import blame
+from readers.tensors.dtypes import DType
+from readers.tensors.tensor import TensorStorage
+from writers.encodings.encode import KERNEL_VALUES
+from writers.encodings.rows import encoding_of
+from writers.formats.format import Format
+
+_GOES_ALONG = Reason("goes with a quantized weight")
+
+
+class Entry(NamedTuple):
+    """One tensor of the output, computed as it is read. It is a planned weight's own, or that of its `companion`."""
+
+    tensor: TensorStorage
+    planned: Planned
+    reason: Reason
+    companion: Companion | None = None
+
+    @property
+    def origin(self) -> Origin:
+        return self.companion.origin if self.companion else self.planned.weight.origins[0]
+
+    @property
+    def source_name(self) -> str:
+        return self.origin.name if self.companion else self.planned.weight.source_name
+
+    @property
+    def source_type(self) -> DType:
+        return self.origin.dtype if self.companion else self.planned.weight.source_type
+
+
+def _named(tensor: TensorStorage, name: str) -> TensorStorage:
+    return tensor if tensor.name == name else replace(tensor, name=name)
+
+
+def _entries_of(planned: Planned, format: Format | None, compiled: bool) -> Iterator[Entry]:
+    weight = planned.weight
+    if planned.encoding:
+        for tensor in planned.encoding.encode(_named(weight.values, weight.name), compiled, planned.importance):
+            yield Entry(tensor, planned, planned.reason)
+    elif weight.stored is None:
+        yield Entry(_named(weight.values, weight.name), planned, planned.reason)
+    else:
+        yield Entry(_named(weight.stored, weight.name), planned, planned.reason)
+        for companion in weight.companions:
+            tensor, reason = _named(companion.tensor, companion.name), _GOES_ALONG
+            if format and not format.holds(tensor.dtype):
+                with blame(weight.path, companion.origin.name):
+                    wider, reason = held_by(format, tensor.dtype, reason)
+                (tensor,) = encoding_of(wider).encode(tensor, compiled)
+            yield Entry(tensor, planned, reason, companion)
+
+
+def _in_order(planned: Sequence[Planned], format: Format | None, compiled: bool) -> list[Entry]:
+    """The weights keep their order, and each companion goes back to where the input had it among them."""
+    entries: list[Entry] = []
+    run: list[Entry] = []  # of weights that are still in the order of one input
+    previous: Origin | None = None
+    for each in planned:
+        origin = each.weight.origins[0]
+        if previous and (origin.path != previous.path or origin.position < previous.position):
+            entries += sorted(run, key=lambda entry: entry.origin.position)
+            run = []
+        run += _entries_of(each, format, compiled)
+        previous = origin
+    return entries + sorted(run, key=lambda entry: entry.origin.position)
+
+
+def lay_out(planned: Sequence[Planned], format: Format) -> list[Entry]:
+    converted = (each for each in planned if each.encoding and each.encoding.dtype is not each.weight.values.dtype)
+    kernels_pay = sum(each.weight.values.count for each in converted) >= KERNEL_VALUES
+    return _in_order(planned, format, kernels_pay)
+
+
+def entries_as_stored(weights: Sequence[Weight]) -> list[Entry]:
+    """With nothing re-typed: a weight's codes and scales, or else the values that a pass gave it."""
+    return _in_order([Planned(weight, None, Reason("kept")) for weight in weights], None, False)
+
+
+def as_stored(weights: Sequence[Weight]) -> list[TensorStorage]:
+    return [entry.tensor for entry in entries_as_stored(weights)]
+
+
+def shards(entries: Sequence[Entry], most_bytes: int | None) -> list[list[TensorStorage]]:
+    """Of at most `most_bytes` each, unless one weight is larger. All of a weight's tensors share a shard."""
+    if most_bytes is None:
+        return [[entry.tensor for entry in entries]]
+    sizes: Counter[Weight] = Counter()
+    for entry in entries:
+        sizes[entry.planned.weight] += entry.tensor.nbytes
+    found: list[list[TensorStorage]] = [[]]
+    homes: dict[Weight, list[TensorStorage]] = {}
+    filled = 0
+    for weight, nbytes in sizes.items():
+        if filled and filled + nbytes > most_bytes:
+            found.append([])
+            filled = 0
+        homes[weight] = found[-1]
+        filled += nbytes
+    for entry in entries:
+        homes[entry.planned.weight].append(entry.tensor)
+    return found

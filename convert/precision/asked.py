@@ -1,0 +1,126 @@
+"""The type that the options and the target ask for a weight."""
+
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from convert.models.parts import DIFFUSION
+from convert.option_values import TypeRule
+from convert.options import Options
+from convert.precision.mixes import Role, TypeRequest, role_of
+from convert.reasons import Choice, Reason
+from convert.targets.target import Target
+from convert.targets.type_rules import Candidate, first_that_applies
+from convert.weights import Draft, Weight
+from readers.tensors.dtypes import DType
+from writers.encodings.rows import ENCODINGS, encoding_of
+
+
+def is_retypable(weight: Weight) -> bool:
+    """Integers are never re-typed, unless they are the codes of a scheme."""
+    return not weight.is_marker and (weight.source_type.is_real or bool(weight.companions))
+
+
+def fitted(weight: Weight, choice: Choice) -> Choice:
+    """The choice, or its fallback if the weight's shape does not fit it."""
+    dtype, shape = choice.dtype, weight.shape
+    encoding = encoding_of(dtype)
+    if encoding.fits(shape):
+        return choice
+    if len(shape) < 2:
+        is_so_already = weight.stored is not None and weight.stored.dtype is dtype
+        return choice if is_so_already else Choice(DType.F32, Reason("1-D tensors are not quantized"))
+    while not encoding.fits(shape):
+        encoding = encoding_of(encoding.fallback)
+    return Choice(encoding.dtype, Reason(f"rows of {shape[-1]} do not fit {dtype}'s blocks of {dtype.block}"))
+
+
+def _with_numbers_in_order(name: str) -> list[str]:
+    """Sorts `blocks.2` before `blocks.10`."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+
+
+@dataclass(frozen=True)
+class Asker:
+    """`existing_types` are those of an output that is being verified, which then win over everything."""
+
+    draft: Draft
+    options: Options
+    target: Target
+    existing_types: Mapping[str, DType] | None
+
+    def choice_for(self, weight: Weight) -> Choice | None:
+        if not is_retypable(weight):
+            return None
+        if existing := self._existing_type(weight):
+            return Choice(existing, Reason("as in the output"))
+        if rule := self.rule_for(weight):
+            dtype = rule.request.choice_for(weight.name, weight in self._first_values).dtype
+            return fitted(weight, Choice(dtype, Reason(f"the rule {rule.pattern.pattern}={rule.request.name}")))
+        if required := self.target.required_type(self.draft.model):
+            return required
+        request = self.options.type
+        return fitted(weight, self._by_target(weight, request) or self._by_mix(weight, request)) if request else None
+
+    def rule_for(self, weight: Weight) -> TypeRule | None:
+        return next((rule for rule in self.options.tensor_type_rules if rule.pattern.search(weight.name)), None)
+
+    def _existing_type(self, weight: Weight) -> DType | None:
+        found = self.existing_types.get(weight.name) if self.existing_types else None
+        if found and (found is weight.source_type or found.is_quantized or encoding_of(found) in ENCODINGS):
+            return found
+        return None
+
+    def _candidate(self, weight: Weight, request: TypeRequest) -> Candidate:
+        if (model := self.draft.model) is None:
+            return Candidate(weight.name, weight, None, None, request.dtype)
+        part, name = model.part_of(weight.name)
+        # A family's lists are about its diffusion model, not about the encoders beside it.
+        is_beside = model.kind == DIFFUSION and part != DIFFUSION
+        return Candidate(name, weight, part, None if is_beside else model.family, request.dtype)
+
+    def _by_target(self, weight: Weight, request: TypeRequest) -> Choice | None:
+        rules = self.target.type_rules(request.dtype)
+        return first_that_applies(rules, self._candidate(weight, request)) if rules else None
+
+    def _by_mix(self, weight: Weight, request: TypeRequest) -> Choice:
+        choice = request.choice_for(self.target.name_in_mix(weight.name, self._names), weight in self._first_values)
+        if request.outer_blocks and self.target.follows_families:
+            candidate = self._candidate(weight, request)
+            is_outer = candidate.family and candidate.is_among(candidate.family.outer_blocks)
+            if (
+                is_outer
+                and encoding_of(request.outer_blocks).bits_per_weight > encoding_of(choice.dtype).bits_per_weight
+            ):
+                return Choice(request.outer_blocks, Reason(f"{request.name} raises the first and last blocks"))
+        return choice
+
+    def _mix_of(self, weight: Weight) -> TypeRequest | None:
+        """The request that decides a weight, unless one of the target's rules does."""
+        if rule := self.rule_for(weight):
+            return rule.request
+        request = self.options.type
+        return None if request is None or self._by_target(weight, request) else request
+
+    @functools.cached_property
+    def _names(self) -> set[str]:
+        return {weight.name for weight in self.draft.weights}
+
+    @functools.cached_property
+    def _first_values(self) -> set[Weight]:
+        """The attention values that a mix raises for being first: by block number, the diffusion model's first."""
+        requests = [request for request in self.options.type_requests if request.first_values]
+        if not requests:
+            return set()
+
+        def place(weight: Weight) -> tuple[bool, list[str]]:
+            part, _ = self.draft.model.part_of(weight.name) if self.draft.model else (None, weight.name)
+            return part != DIFFUSION, _with_numbers_in_order(weight.name)
+
+        values = [w for w in self.draft.weights if is_retypable(w) and role_of(w.name) is Role.VALUES]
+        values.sort(key=place)
+        first: set[Weight] = set()
+        for request in requests:
+            first.update([weight for weight in values if self._mix_of(weight) is request][: request.first_values])
+        return first

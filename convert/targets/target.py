@@ -1,0 +1,94 @@
+"""What a target is: one loader's needs."""
+
+from collections.abc import Callable, Collection, Sequence
+from enum import Enum, auto
+from pathlib import Path
+
+from convert.models.recognise import Model
+from convert.reasons import Choice
+from convert.remarks import Caution, Remark
+from convert.targets.type_rules import Rule
+from convert.weights import Draft, Weight
+from readers.errors import TensorError
+from readers.metadata import Metadata
+from readers.tensors.dtypes import DType
+from readers.tensors.tensor import TensorStorage
+from readers.text import listed
+from writers.formats.format import Format
+
+
+class Naming(Enum):
+    """The names that a loader reads a model under."""
+
+    AS_THEY_ARE = auto()
+    UNPREFIXED = auto()  # without the prefix that a trainer or exporter put before them
+    ORIGINAL = auto()  # that, and translated from another library's
+    CHECKPOINT = auto()  # the diffusion model's original ones under its usual prefix, beside the other components
+
+
+class Target:
+    """This one needs nothing, and is `--target none`. A loader's overrides what it needs."""
+
+    name = "none"
+    program = "the loader"  # for messages
+    follows_families = False  # whether the mixes raise the blocks that a family's row names
+
+    def is_automatic(self, model: Model, format: Format) -> bool:
+        return False
+
+    # Names
+
+    def unused(self, draft: Draft) -> Callable[[Weight], str | None]:
+        """A function that gives the reason to leave a weight out, if there is one."""
+        return lambda weight: None
+
+    def naming(self, model: Model) -> Naming:
+        return Naming.AS_THEY_ARE
+
+    # Types
+
+    def reads_scheme(self, weight: Weight, format: Format) -> bool:
+        """Whether it applies the scales that this weight is stored with."""
+        return True
+
+    def required_type(self, model: Model | None) -> Choice | None:
+        """The type of every floating-point weight, whatever `--type` says."""
+        return None
+
+    def type_rules(self, wanted: DType) -> tuple[Rule, ...]:
+        """The first that applies wins over `--type`."""
+        return ()
+
+    def name_in_mix(self, name: str, all_names: Collection[str]) -> str:
+        return name
+
+    def replacement_type(self, weight: Weight, dtype: DType, format: Format) -> Choice | None:
+        """For a weight that nobody asked to change, and that it cannot load as `dtype`."""
+        return None
+
+    # The finished plan
+
+    def label(self, model: Model) -> str | None:
+        """GGUF's general.architecture."""
+        return None
+
+    def review(
+        self, model: Model | None, tensors: Sequence[TensorStorage], metadata: Metadata, format: Format
+    ) -> list[Remark]:
+        """What there is to say about the output's tensors. Raises `TensorError` if it would not load at all."""
+        if long := names_longer_than(format.name_bytes, tensors):
+            return [Caution(f"stock ggml reads names of up to {format.name_bytes} bytes, and not: {listed(long, 2)}")]
+        return []
+
+    def command(self, model: Model | None, path: Path) -> str | None:
+        return None
+
+
+def names_longer_than(most: int | None, tensors: Sequence[TensorStorage]) -> list[str]:
+    return [tensor.name for tensor in tensors if len(tensor.name.encode("utf-8", "replace")) > most] if most else []
+
+
+def refuse_long_names(most: int | None, tensors: Sequence[TensorStorage], program: str) -> None:
+    for name in names_longer_than(most, tensors):
+        cause = f"its name is longer than the {most} bytes that {program} reads; use --rename, or write safetensors"
+        raise TensorError(cause, tensor=name)
