@@ -1,0 +1,51 @@
+import inspect
+import json
+from pathlib import Path
+
+import pytest
+
+import convert
+from convert.options import OPTIONS
+from tests.support import saved, seeded
+
+# A value for each option that takes one. Most change nothing here, so only the stamp can tell them.
+SAMPLES = {
+    "key": "model",
+    "include": "*",
+    "exclude": "nothing",
+    "strip_prefix": "nothing",
+    "rename": "nothing=x",
+    "add_prefix": "x.",
+    "type": "f32",
+    "tensor_type_rules": "nothing=f16",
+    "target": "none",
+    "only": "vae",
+    "metadata": "a=b",
+    "max_shard_size": "1GB",
+    "threads": "1",
+}
+LEAVE_THE_OUTPUT_ALONE = {"dry_run", "verify", "force", "threads"}
+
+
+def test_each_option_is_a_keyword_and_a_flag(cli):
+    shown = cli("--help").out
+    assert list(inspect.signature(convert.convert).parameters) == ["source", "destination", "progress", *OPTIONS]
+    for name in OPTIONS:
+        assert f"--{name}" in shown or f"--{name.replace('_', '-')}" in shown
+    with pytest.raises(TypeError, match="'tpye'"):
+        convert.convert("in.pth", "out.gguf", tpye="f16")
+
+
+@pytest.mark.parametrize("name", [name for name, option in OPTIONS.items() if not option.is_input])
+def test_a_batch_notices_every_option_that_can_change_the_output(cli, name):
+    def status(*arguments):
+        result = cli("batch", "in.pth", "--out-dir", "out", "--to", "safetensors", "--json", *arguments)
+        return json.loads(result.out)["results"][0]["status"]
+
+    weights = {f"vae.{half}.conv_in.weight": seeded(2) for half in ("encoder", "decoder")}
+    saved({"model": weights, "ema": weights})
+    assert status() == "converted" and Path("out/in.safetensors").exists()
+    value = [SAMPLES[name]] if OPTIONS[name].value else []
+    assert status(f"--{name.replace('_', '-')}", *value) == (
+        "skipped" if name in LEAVE_THE_OUTPUT_ALONE else "converted"
+    )
