@@ -1,4 +1,5 @@
 import ast
+import graphlib
 
 import pytest
 
@@ -27,3 +28,56 @@ def test_imports_go_one_way_and_nothing_is_evaluated_or_printed(package):
                     assert name not in ("eval", "exec", "__import__", "print"), file
                 case ast.Attribute(attr=name):
                     assert name not in ("pread", "pwrite", "fork"), file
+
+
+MODULES = {
+    ".".join(file.relative_to(ROOT).with_suffix("").parts): file
+    for package in FORBIDDEN
+    for file in (ROOT / package).rglob("*.py")
+}
+# Within a package, a folder imports only those before it.
+FOLDERS = {
+    "readers": ["blobs", "tensors", "pickles", "formats", "schemes", "opening"],
+    "writers": ["formats", "kernels", "encodings"],
+    "convert": ["models", "targets", "precision", "planning", "checking", "batch", "views", "cli"],
+}
+
+
+def imported_by(module):
+    """Anywhere in it: also in functions, and under TYPE_CHECKING."""
+    for node in ast.walk(ast.parse(MODULES[module].read_text())):
+        match node:
+            case ast.Import(names):
+                yield from (name.name for name in names if name.name in MODULES)
+            case ast.ImportFrom(source, names):
+                for name in names:
+                    candidates = f"{source}.{name.name}", source, f"{source}.__init__"
+                    yield from [candidate for candidate in candidates if candidate in MODULES][:1]
+
+
+def test_no_circle_of_imports():
+    graph = {module: set(imported_by(module)) for module in MODULES}
+    assert "readers.blobs.blob" in graph["readers.blobs.checksum"]
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+@pytest.mark.parametrize("package", FOLDERS)
+def test_folders_import_one_way(package):
+    order = FOLDERS[package]
+    assert sorted(order) == sorted(file.parent.name for file in (ROOT / package).glob("*/__init__.py"))
+    for index, folder in enumerate(order):
+        later = tuple(f"{package}.{name}." for name in order[index + 1 :])
+        for module in MODULES:
+            if module.startswith(f"{package}.{folder}."):
+                assert not [name for name in imported_by(module) if name.startswith(later)], module
+
+
+def test_models_are_data_and_recognition():
+    for module in MODULES:
+        if module.startswith("convert.models."):
+            assert all(name.startswith(("convert.models.", "readers.")) for name in imported_by(module)), module
+
+
+def test_no_folder_is_crowded():
+    for folder in {file.parent for file in MODULES.values()}:
+        assert len(list(folder.glob("*.py"))) <= 14, folder
