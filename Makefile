@@ -82,8 +82,13 @@ define conversion
 	@$(CONVERT) --force $(3) $$(FLAGS) -- "$$$$MAKE_INPUT" "$$$$MAKE_OUTPUT"
 endef
 PICKLED := pth ckpt pt bin pkl
-GGUF_TYPES := f32 f16 bf16 q8_0 q6_k q5_0 q5_1 q5_k q5_k_s q5_k_m q4_0 q4_1 q4_k q4_k_s q4_k_m \
-	iq4_nl iq4_xs q3_k q3_k_s q3_k_m q3_k_l q2_k
+# The types come from the package's own rows. Only a GGUF goal needs them, and the environment to list them.
+ifneq ($(filter %.gguf,$(MAKECMDGOALS)),)
+include $(VENV)/gguf-types.mk
+endif
+$(VENV)/gguf-types.mk: writers/encodings/rows.py convert/precision/mixes.py | $(READY)
+	@$(BIN)/python -c 'from convert.precision.mixes import REQUESTS as types; \
+	print("GGUF_TYPES :=", *(name for name in types if types[name].file_type is not None))' > $@.$$$$ && mv $@.$$$$ $@
 $(foreach from,$(PICKLED),$(eval $(call conversion,safetensors,$(from),$(TYPE:%=--type %))))
 $(foreach from,$(PICKLED) safetensors,$(eval $(call conversion,gguf,$(from),$(TYPE:%=--type %))) \
 	$(foreach type,$(GGUF_TYPES),$(eval $(call conversion,$(type).gguf,$(from),--type $(type)))))
