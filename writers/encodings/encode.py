@@ -27,7 +27,7 @@ _WIDENING = "casts.decoder"
 class Encoder:
     """From float32 to a type's bytes."""
 
-    kernel: str  # `module.function` in `writers/kernels`, by name so that numba loads only to compile it
+    kernel: str  # `[folder.]module.function` in `writers/kernels`, by name so that numba loads only to compile it
     twin: Callable[[Array, DType], Array] | None = None  # in numpy, with the same bytes
     takes_importance: bool = False
 

@@ -18,7 +18,7 @@ def _pointer(dtype: DType) -> Any:
 
 def build(maker: str, source: DType, target: DType, weighted: bool) -> Any:
     """A numba `cfunc`. One of the two types is F32, and the function that `maker` names is given the other."""
-    module, function = maker.split(".")
+    module, function = maker.rsplit(".", 1)
     make = getattr(importlib.import_module(f"writers.kernels.{module}"), function)
     kernel = inline(make(source if target is DType.F32 else target, weighted))
 

@@ -78,7 +78,7 @@ def _fingerprint() -> str:
     import llvmlite.binding
 
     digest = hashlib.sha256(repr((llvmlite.__version__, llvmlite.binding.get_process_triple(), _cpu())).encode())
-    for path in sorted(Path(__file__).parent.glob("*.py")):
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:24]
 
