@@ -72,8 +72,11 @@ def write(
     threads: int | None,
     progress: Progress | None,
     approve: Callable[[list[Path]], None],
-) -> None:
-    """`approve` sees the finished partial files that hold tensors, and may raise to keep the old output."""
+) -> list[str]:
+    """Gives warnings for the report.
+
+    `approve` sees the finished partial files that hold tensors, and may raise to keep the old output.
+    """
     total = sum(tensor.nbytes for layout in files.values() for tensor, _ in layout.placed)
     before = 0
 
@@ -101,6 +104,7 @@ def write(
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         way_out = "free some disk space, or choose another disk" if full else "check the folder and its permissions"
         raise OutputError(f"cannot be written ({error.strerror or error}); {way_out}", path=str(path)) from None
+    return []
 
 
 def _publish(staging: Staging, path: Path, new: list[Path], old: list[Path]) -> None:
