@@ -1,13 +1,36 @@
 """Words for messages. Text from a file passes through `printable` before it reaches a terminal."""
 
+import itertools
+import os
+import shlex
+import unicodedata
 from collections.abc import Iterable
+
+
+def _is_harmless(character: str) -> bool:
+    """Python calls no space printable but the ASCII one, though names in many languages hold others."""
+    return character.isprintable() or unicodedata.category(character) == "Zs"
 
 
 def printable(text: str, keep: str = "") -> str:
     """Escape control, format and undecodable characters, except those in `keep`."""
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
+    return "".join(c if _is_harmless(c) or c in keep else ascii(c)[1:-1] for c in text)
+
+
+def _as_byte_escapes(text: str) -> str:
+    try:
+        data = os.fsencode(text)
+    except UnicodeEncodeError:  # a tensor's name need not be one that a file could have
+        data = text.encode("utf-8", "surrogatepass")
+    return "$'" + "".join(f"\\{byte:03o}" for byte in data) + "'"
+
+
+def quoted(word: str) -> str:
+    """One word of a command that we suggest. `printable` leaves it as it is, and a shell reads it as `word`."""
+    runs = (("".join(run), is_harmless) for is_harmless, run in itertools.groupby(word, _is_harmless))
+    return "".join(shlex.quote(run) if is_harmless else _as_byte_escapes(run) for run, is_harmless in runs) or "''"
 
 
 def utf8_text(data: bytes) -> str:

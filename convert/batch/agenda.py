@@ -1,7 +1,6 @@
 """What a batch is to do: the models that it finds, less those whose outputs would destroy something."""
 
 import os
-import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from os.path import realpath
@@ -12,6 +11,7 @@ from convert.batch import stamp
 from convert.batch.task import Outcome
 from convert.batch.walk import FoundModel, find_models
 from readers.errors import InputError, OutputError
+from readers.text import quoted
 from writers import output
 from writers.formats.format import Format
 from writers.formats.safetensors_file import index_path
@@ -34,7 +34,7 @@ def _is_in_place(model: FoundModel, place: Path) -> bool:
 def _refuse_shared_outputs(places: Mapping[FoundModel, Path]) -> None:
     sharing: dict[str, list[str]] = defaultdict(list)
     for model, place in places.items():
-        sharing[os.path.normcase(_resolved(place))].append(shlex.quote(model.source))
+        sharing[os.path.normcase(_resolved(place))].append(quoted(model.source))
     clashes = [f"{' and '.join(names)} -> {Path(place).name}" for place, names in sharing.items() if len(names) > 1]
     if clashes:
         cause = "nothing was converted, as these inputs would share an output; rename one, or run them apart:"
