@@ -102,5 +102,6 @@ def load(source: PathLike) -> Any:
     with Session() as session, blame(os.fspath(source)):
         result = with_arrays(saved_object(inputs.open_contents(os.fspath(source), session)), session)
         session.finish_checks()
+        session.require_unchanged()
     _warn(session.warnings)
     return result

@@ -61,6 +61,7 @@ def carry_out(
         session.finish_checks()
         if options.verify:
             compare.require_match(plan, written, options.threads, progress)
+        session.require_unchanged()
 
     if options.dry_run:
         obstacle = _rehearse(destination, files, options, session)

@@ -40,13 +40,27 @@ class Handles:
                 self._idle.pop()[1].close()
 
 
+def _is_untouched(before: os.stat_result, now: os.stat_result) -> bool:
+    def differ(*fields: str) -> bool:
+        return any(getattr(before, field) != getattr(now, field) for field in fields)
+
+    if differ("st_dev", "st_ino", "st_size", "st_mtime_ns"):
+        return False
+    # A writer can put the modification time back, but not the change time, which chmod, chown and ln also move.
+    return not differ("st_ctime_ns") or differ("st_mode", "st_uid", "st_gid", "st_nlink")
+
+
 class FileBlob(Blob):
-    __slots__ = ("_handles", "status")
+    """`place` leads to the file from any working folder. `status` is from when it was opened."""
+
+    __slots__ = ("_handles", "place", "status")
 
     def __init__(self, session: Context, path: Path, handles: Handles) -> None:
         self._handles = handles
         try:
             self.status = path.stat()
+            # A working folder may lie below one that we cannot enter.
+            self.place = path.absolute() if os.path.exists(path.absolute()) else path
         except (OSError, ValueError) as error:
             raise unreadable(str(path), error) from None
         if not stat.S_ISREG(self.status.st_mode):
@@ -68,15 +82,27 @@ class FileBlob(Blob):
             raise unreadable(self.name, error) from None
 
     def _open(self) -> io.FileIO:
-        handle = io.FileIO(self.name)
-        now = os.fstat(handle.fileno())
-        if (now.st_size, now.st_mtime_ns) != (self.size, self.status.st_mtime_ns):
+        handle = io.FileIO(self.place)
+        try:
+            self.require_unchanged()
+        except InputError:
             handle.close()
-            raise self._changed()
+            raise
         return handle
 
+    def require_unchanged(self) -> None:
+        """Refuse a file that was written to, replaced or removed since it was opened."""
+        try:
+            now = self.place.stat()
+        except OSError as error:
+            raise unreadable(self.name, error) from None
+        if not _is_untouched(self.status, now):
+            raise self._changed()
+
     def _changed(self) -> InputError:
-        return InputError("the file changed while it was read; wait until it is complete", path=self.name)
+        return InputError(
+            "the file changed while it was read; wait until it is complete, and try again", path=self.name
+        )
 
 
 def unreadable(name: str, error: Exception) -> InputError:

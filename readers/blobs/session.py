@@ -11,6 +11,7 @@ from readers.blobs.blob import Blob
 from readers.blobs.checksum import CheckedBlob
 from readers.blobs.files import FileBlob, Handles
 from readers.blobs.spill import Spill
+from readers.errors import InputError
 
 
 class Session:
@@ -28,8 +29,10 @@ class Session:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self.close()
+        if isinstance(error, InputError):  # a file that changes under us looks damaged, and is not
+            self.require_unchanged()
 
     def open(self, path: Path) -> FileBlob:
         if path not in self.files:
@@ -62,6 +65,11 @@ class Session:
             blob.finish()
         self.finish_checks()
         return len(checked)
+
+    def require_unchanged(self) -> None:
+        """After the last read: what was read from a file that has changed may be a blend of two."""
+        for file in self.files.values():
+            file.require_unchanged()
 
     def warn(self, text: str) -> None:
         if text not in self.warnings:
