@@ -13,12 +13,14 @@ READY := $(VENV)/.ready
 override SRC := $(value SRC)
 override OUT := $(value OUT)
 override CHECKPOINT := $(value CHECKPOINT)
-export SRC OUT CHECKPOINT
+override COMFYUI := $(value COMFYUI)
+override COMFYUI_GGUF := $(value COMFYUI_GGUF)
+export SRC OUT CHECKPOINT COMFYUI COMFYUI_GGUF
 export MAKE_INPUT = $<
 export MAKE_OUTPUT = $@
 
 MAKEFLAGS += --no-builtin-rules
-.PHONY: help demo safetensors gguf verify folders test test-slow test-sdcpp lint fuzz bench clean
+.PHONY: help demo safetensors gguf verify folders test test-slow test-sdcpp test-comfyui checkouts lint fuzz bench clean
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -52,6 +54,12 @@ test-slow: $(READY)-test ## test real models, clean installs and the oldest depe
 test-sdcpp: $(READY)-test $(READY)-sdcpp ## draw pictures with stable-diffusion.cpp
 	$(BIN)/pytest -q -m sdcpp -rP --show-capture=stdout
 
+test-comfyui: checkouts $(READY)-test $(READY)-comfyui ## COMFYUI=dir COMFYUI_GGUF=dir: load models in these checkouts
+	$(BIN)/pytest -q -m comfyui tests/comfyui
+
+checkouts:
+	@test -n "$$COMFYUI" -a -n "$$COMFYUI_GGUF" || { echo 'name both checkouts: COMFYUI=dir COMFYUI_GGUF=dir' >&2; exit 2; }
+
 lint: $(READY)-test ## run ruff and mypy
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -72,7 +80,7 @@ $(READY): pyproject.toml
 	@$(BIN)/python -m compileall -q convert readers writers
 	@touch $@
 
-$(READY)-test $(READY)-sdcpp $(READY)-fuzz $(READY)-bench: $(READY)-%: $(READY)
+$(READY)-test $(READY)-sdcpp $(READY)-comfyui $(READY)-fuzz $(READY)-bench: $(READY)-%: $(READY)
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@touch $@
 

@@ -16,7 +16,7 @@ def filled(shapes, dtype=torch.float32):
     return {name: weight(name, shape).to(dtype) for name, shape in shapes.items()}
 
 
-def _weights(library, name, dtype=torch.float32, **settings):
+def weights_of(library, name, dtype=torch.float32, **settings):
     cls = getattr(__import__(library), name)
     with torch.device("meta"):
         model = cls(cls.config_class(**settings)) if library == "transformers" else cls(**settings)
@@ -24,7 +24,7 @@ def _weights(library, name, dtype=torch.float32, **settings):
 
 
 def unet():
-    return _weights("diffusers", "UNet2DConditionModel", cross_attention_dim=768)
+    return weights_of("diffusers", "UNet2DConditionModel", cross_attention_dim=768)
 
 
 def unet_xl():
@@ -33,33 +33,33 @@ def unet_xl():
     sizes = {"block_out_channels": (320, 640, 1280), "transformer_layers_per_block": (1, 2, 10)}
     sizes |= {"cross_attention_dim": 2048, "use_linear_projection": True, "addition_embed_type": "text_time"}
     sizes |= {"addition_time_embed_dim": 256, "projection_class_embeddings_input_dim": 2816}
-    return _weights("diffusers", "UNet2DConditionModel", torch.half, **kinds, **sizes)
+    return weights_of("diffusers", "UNet2DConditionModel", torch.half, **kinds, **sizes)
 
 
 def vae(channels=4):
     blocks = {"down_block_types": ["DownEncoderBlock2D"] * 4, "up_block_types": ["UpDecoderBlock2D"] * 4}
     sizes = {"block_out_channels": (128, 256, 512, 512), "layers_per_block": 2, "latent_channels": channels}
     extras = dict.fromkeys(("use_quant_conv", "use_post_quant_conv"), channels == 4)
-    return _weights("diffusers", "AutoencoderKL", **blocks, **sizes, **extras)
+    return weights_of("diffusers", "AutoencoderKL", **blocks, **sizes, **extras)
 
 
 def clip():
-    found = _weights("transformers", "CLIPTextModel", hidden_size=768, intermediate_size=3072, num_attention_heads=12)
+    found = weights_of("transformers", "CLIPTextModel", hidden_size=768, intermediate_size=3072, num_attention_heads=12)
     return {f"text_model.{name.removeprefix('text_model.')}": x for name, x in found.items()}
 
 
 def clip_g():
     sizes = {"hidden_size": 1280, "intermediate_size": 5120, "num_hidden_layers": 32, "projection_dim": 1280}
-    return _weights("transformers", "CLIPTextModelWithProjection", torch.half, **sizes)
+    return weights_of("transformers", "CLIPTextModelWithProjection", torch.half, **sizes)
 
 
 def flux():
-    return _weights("diffusers", "FluxTransformer2DModel", num_layers=1, num_single_layers=1, guidance_embeds=True)
+    return weights_of("diffusers", "FluxTransformer2DModel", num_layers=1, num_single_layers=1, guidance_embeds=True)
 
 
 def sd3():
     sizes = {"num_layers": 24, "num_attention_heads": 24, "caption_projection_dim": 1536, "pos_embed_max_size": 192}
-    return _weights("diffusers", "SD3Transformer2DModel", torch.half, **sizes)
+    return weights_of("diffusers", "SD3Transformer2DModel", torch.half, **sizes)
 
 
 def esrgan():
