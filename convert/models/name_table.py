@@ -5,7 +5,7 @@ A row's names are the starts of tensors' names, up to a dot. `{}` stands for the
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from readers.tensors.tensor import Shape
@@ -28,6 +28,24 @@ class Swap:
 
 
 @dataclass(frozen=True)
+class Transpose:
+    """A renaming of a matrix that one side multiplies from the left, and the other from the right."""
+
+    old: str
+    new: str
+
+
+@dataclass(frozen=True)
+class Reshape:
+    """A renaming under which the values stay in order. In each shape, -1 stands for their number."""
+
+    old: str
+    new: str
+    old_shape: Shape
+    new_shape: Shape
+
+
+@dataclass(frozen=True)
 class Fuse:
     """The pieces' rows, end to end. `shares` are their proportions where they differ, for the way back."""
 
@@ -43,7 +61,7 @@ class Split:
     shares: tuple[int, ...] | None = None
 
 
-Row: TypeAlias = Rename | Swap | Fuse | Split
+Row: TypeAlias = Rename | Swap | Transpose | Reshape | Fuse | Split
 
 
 def _sides(row: Row) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -57,9 +75,16 @@ def _sides(row: Row) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 def _made(like: Row, taken: tuple[str, ...], given: tuple[str, ...]) -> Row:
-    if isinstance(like, Rename | Swap):
-        return type(like)(taken[0], given[0])
+    if not isinstance(like, Fuse | Split):
+        return replace(like, old=taken[0], new=given[0])
     return Fuse(taken, given[0], like.shares) if len(taken) > 1 else Split(taken[0], given, like.shares)
+
+
+def _reversed(row: Row) -> Row:
+    if isinstance(row, Reshape):
+        return Reshape(row.new, row.old, row.new_shape, row.old_shape)
+    taken, given = _sides(row)
+    return _made(row, given, taken)
 
 
 def within(old: str, new: str, *rows: Row) -> list[Row]:
@@ -90,7 +115,7 @@ class Table:
         self._by_start = {start: (row, piece) for row in rows for piece, start in enumerate(_sides(row)[0])}
 
     def reversed(self) -> "Table":
-        return Table(*(_made(row, *_sides(row)[::-1]) for row in self.rows))
+        return Table(*map(_reversed, self.rows))
 
     def match(self, name: str) -> Match | None:
         start = name
@@ -113,5 +138,5 @@ class Table:
         return [name for name in names if self.match(name) is None]
 
 
-# Some tables depend on a model's depth or width, so each is made from its names and shapes.
+# Some tables depend on a model's depth or width, so each is made from its names and shapes, in either spelling.
 Translation: TypeAlias = Callable[[Mapping[str, Shape]], Table]

@@ -5,15 +5,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from convert.models.name_table import Fuse, Match, Split, Swap, Table
+from convert.models.name_table import Fuse, Match, Reshape, Split, Swap, Table, Transpose
 from convert.models.parts import DIFFUSION, SETTINGS
 from convert.remarks import Caution, Note
 from convert.weights import Draft, Weight
 from readers.tensors.dtypes import DType
-from readers.tensors.rows import halves_swapped, rows_of, stacked
-from readers.tensors.tensor import TensorStorage
+from readers.tensors.rows import halves_swapped, reshaped, rows_of, stacked, transposed
+from readers.tensors.tensor import Shape, TensorStorage
 from readers.tensors.values import as_numpy_type
 from readers.text import counted, listed
+
+_FROM_DIFFUSERS = (DIFFUSION, "vae", "controlnet")
 
 
 def _rearranged(weight: Weight, name: str, move: Callable[[TensorStorage], TensorStorage]) -> Weight:
@@ -67,6 +69,10 @@ def _pieces(matches: dict[Weight, Match]) -> dict[str, list[Weight]]:
     return pieces
 
 
+def _filled_in(shape: Shape, weight: Weight) -> Shape:
+    return tuple(weight.values.count if size == -1 else size for size in shape)
+
+
 def _fits(weight: Weight, match: Match, pieces: dict[str, list[Weight]]) -> bool:
     match match.row:
         case Fuse() as row:
@@ -75,6 +81,10 @@ def _fits(weight: Weight, match: Match, pieces: dict[str, list[Weight]]) -> bool
             return len(siblings) == len(row.pieces) and all(shapes) and len({shape[1:] for shape in shapes}) == 1
         case Split() as row:
             return _row_counts(weight, row) is not None
+        case Transpose():
+            return len(weight.shape) == 2
+        case Reshape() as row:
+            return weight.shape == _filled_in(row.old_shape, weight)
     return True
 
 
@@ -107,6 +117,10 @@ def by_table(weights: Sequence[Weight], table: Table) -> Iterator[Weight]:
                 yield from _split(weight, row, names)
             case Match(Swap(), _, (name,)):
                 yield _rearranged(weight, name, halves_swapped)
+            case Match(Transpose(), _, (name,)):
+                yield _rearranged(weight, name, transposed)
+            case Match(Reshape() as row, _, (name,)):
+                yield _rearranged(weight, name, functools.partial(reshaped, shape=_filled_in(row.new_shape, weight)))
             case _:
                 yield weight.renamed(table.new_name)
 
@@ -117,11 +131,11 @@ def with_original_names(draft: Draft) -> Draft:
     if model is None or model.translation is None:
         return draft
     table = model.translation({weight.name: weight.shape for weight in (*draft.weights, *draft.filtered_out)})
-    whose = "diffusers'" if model.kind == DIFFUSION else f"{model.family.name}'s"
+    whose = "diffusers'" if model.kind in _FROM_DIFFUSERS else f"{model.family.name}'s"
     if why := obstacle(draft.weights, table):
         return draft.saying(Caution(f"{whose} names are kept, all of them, as {why}"))
     translated = draft.holding(by_table(draft.weights, table))
-    if model.kind != DIFFUSION:
+    if model.kind not in _FROM_DIFFUSERS:
         return translated
     fused = len(draft.weights) - len(translated.weights)
     also = f", and {counted(fused, 'projection')} fused into others" if fused > 0 else ""

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from readers.tensors.tensor import Saved, TensorStorage
+from readers.tensors.strided import View
+from readers.tensors.tensor import Saved, Shape, TensorStorage
 from readers.tensors.values import unpacked
 
 
@@ -42,3 +43,14 @@ def halves_swapped(tensor: TensorStorage) -> TensorStorage:
     if half % tensor.dtype.block:
         tensor = unpacked(tensor)
     return replace(tensor, source=_Runs([(tensor, half, tensor.count - half), (tensor, 0, half)]), saved=Saved())
+
+
+def transposed(matrix: TensorStorage) -> TensorStorage:
+    matrix = unpacked(matrix)
+    rows, columns = matrix.shape
+    source = View(matrix.source, matrix.dtype, 0, (columns, rows), (1, columns))
+    return replace(matrix, shape=(columns, rows), source=source, saved=Saved())
+
+
+def reshaped(tensor: TensorStorage, shape: Shape) -> TensorStorage:
+    return replace(unpacked(tensor), shape=shape, saved=Saved())

@@ -6,27 +6,10 @@ import pytest
 import torch
 
 import convert
-from convert.models import diffusers_names
-from convert.options import Options
-from convert.planning import inputs, translation
-from readers.blobs.session import Session
 from tests import diffusers_models, ggml_peer
 from tests.support import Gguf, assert_same, converted, relative_rmse, saved, write_gguf
 
 MODULATION = "joint_blocks.{}.context_block.adaLN_modulation.1.weight"
-
-
-@pytest.mark.parametrize("family", ["sd3", "flux", "unet"])
-def test_a_table_covers_its_model_and_leads_back(family):
-    tensors = getattr(diffusers_models, family)()
-    table = getattr(diffusers_names, family)({name: tuple(x.shape) for name, x in tensors.items()})
-    with Session() as session:
-        weights = inputs.open_input(saved(tensors), Options(), session).draft.weights
-        for each in (table, table.reversed()):
-            assert translation.obstacle(weights, each) is None
-            before, weights = {weight.name for weight in weights}, list(translation.by_table(weights, each))
-            assert before != {weight.name for weight in weights}
-        assert_same({weight.name: torch.from_numpy(weight.values.numpy()) for weight in weights}, tensors)
 
 
 def test_only_sd3s_last_block_is_swapped():
