@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import typer
 
+WRONG_USAGE = 2
 INTERRUPTED = 130
 
 
@@ -44,33 +45,61 @@ def _first_word(arguments: list[str]) -> str | None:
     return words[0] if words else None
 
 
+def _dispatch(arguments: list[str], name: str) -> int:
+    import typer
+
+    from convert.cli import terminal
+
+    (parsing_error,) = typer.BadParameter.__bases__  # typer has no public name for it
+    try:
+        return application(_first_word(arguments))(arguments, prog_name=name, standalone_mode=False) or 0
+    except SystemExit as stop:  # after completions
+        return stop.code if isinstance(stop.code, int) else 1
+    except Exception as error:
+        if not isinstance(error, parsing_error):
+            raise
+        error.show(text := io.StringIO())  # type: ignore[attr-defined]
+        terminal.say(text.getvalue().removesuffix("\n").split("\n"))  # it quotes what was typed
+        return WRONG_USAGE
+
+
 def run(arguments: list[str], name: str = "convert") -> int:
     from convert.cli import terminal
     from readers.errors import ConvertError, UsageError
+    from readers.text import printable
 
+    status = 1
     try:
-        application(_first_word(arguments))(arguments, prog_name=name)
-    except SystemExit as stop:
-        if stop.code == INTERRUPTED:
-            terminal.say(["interrupted; nothing was left half written"])
-        return stop.code if isinstance(stop.code, int) else 1
+        if (status := _dispatch(arguments, name)) != INTERRUPTED:
+            return status
+        message = "interrupted; nothing was left half written"
     except ConvertError as error:
-        terminal.say(f"error: {error}".split("\n"))
-        return 2 if isinstance(error, UsageError) else 1
+        message = f"error: {error}"
+        status = WRONG_USAGE if isinstance(error, UsageError) else 1
     except MemoryError:
-        terminal.say(["error: out of memory; close other programs, or pass --threads 1"])
+        message = "error: out of memory; close other programs, raise the memory limit, or pass --threads 1"
     except OSError as error:
-        terminal.say([f"error: {error.filename or 'output'}: {error.strerror}; check the path and the disk"])
-    return 1
+        message = f"error: {printable(str(error.filename or 'output'))}: {error.strerror}; check the path and the disk"
+    # Only here has the traceback let go of the job's memory.
+    terminal.say(message.split("\n"))
+    return status
+
+
+def _prepare_streams() -> None:
+    for name in ("stdin", "stdout", "stderr"):
+        # A closed stream's number would go to the next file that is opened, which could be the output.
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
 
 
 def main() -> None:
     # We never multiply matrices, and starting BLAS threads takes time and address space.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(50_000)  # imports and plans make many objects, and almost no garbage
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    _prepare_streams()
     for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
         if signal.getsignal(number) is signal.SIG_DFL:  # nohup's choice stands
             signal.signal(number, _interrupt)

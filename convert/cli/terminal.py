@@ -10,17 +10,23 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TextIO
 
+from readers.errors import OutputError
 from readers.text import printable
 from writers.workers import Progress
 
+_JSON_ITEMS = 1000
 
-def _write(stream: TextIO, lines: Iterable[str]) -> None:
+
+def _write(stream: TextIO, pieces: Iterable[str], end: str = "\n") -> None:
     try:
-        for line in lines:
-            stream.write(line + "\n")
+        for piece in pieces:
+            stream.write(piece + end)
         stream.flush()
-    except BrokenPipeError:  # as after `| head`; the exit status still tells the result
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python tries again as it exits
+        # Where nobody listens, as after `| head`, the exit status still tells the result.
+        if stream is sys.stdout and not isinstance(error, BrokenPipeError):
+            raise OutputError(f"standard output cannot be written ({error.strerror}); send it elsewhere") from None
 
 
 def result(lines: Iterable[str], keep: str = "") -> None:
@@ -45,8 +51,27 @@ def _for_json(value: Any) -> Any:
     return {key: _for_json(item) for key, item in (vars(value) if dataclasses.is_dataclass(value) else value).items()}
 
 
+def _json_pieces(value: Any) -> Iterator[str]:
+    """Long lists in parts, since the whole text for a model of many tensors would not fit in memory."""
+    fields = vars(value) if dataclasses.is_dataclass(value) else value
+    yield "{"
+    for position, (key, field) in enumerate(fields.items()):
+        yield f"{', ' if position else ''}{json.dumps(key)}: "
+        if isinstance(field, list):
+            yield "["
+            for start in range(0, len(field), _JSON_ITEMS):
+                yield (", " if start else "") + json.dumps(_for_json(field[start : start + _JSON_ITEMS]))[1:-1]
+            yield "]"
+        else:
+            yield json.dumps(_for_json(field))
+    yield "}\n"
+
+
 def json_result(value: Any) -> None:
-    _write(sys.stdout, [json.dumps(_for_json(value), indent=1 if sys.stdout.isatty() else None)])
+    if sys.stdout.isatty():
+        _write(sys.stdout, [json.dumps(_for_json(value), indent=1)])
+    else:
+        _write(sys.stdout, _json_pieces(value), end="")
 
 
 class _Bar(logging.Handler):

@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 import pty
 import termios
@@ -6,7 +7,7 @@ import termios
 import pytest
 from safetensors.torch import save_file
 
-from tests.support import elsewhere, finished, python, saved, seeded, spawn
+from tests.support import COMMAND, assert_same, elsewhere, finished, python, saved, seeded, spawn, tensors_in
 
 NASTY = "a\x1b]0;x\x07\r\x9b\u202eb"
 
@@ -85,3 +86,29 @@ print({"torch", "numba", "llvmlite", "gguf", "ml_dtypes", "tqdm", "pydantic"} & 
 """
     saved({"w": seeded(64, 64).bfloat16(), "x": seeded(64, 64)})
     assert python(code)[0] == "set()\n"
+
+
+@pytest.mark.parametrize("redirection", [">&-", "2>&-", "<&- >&- 2>&-", "2</dev/null"])
+def test_closed_streams_change_neither_the_output_nor_the_status(redirection):
+    shell = ["sh", "-c", f'exec "$@" {redirection}', "sh", *COMMAND]
+    finished(saved({"w": seeded(2)}), "out.sft", "--json", command=shell)
+    assert_same(tensors_in("out.sft"), {"w": seeded(2)})
+    assert "error" not in finished("in.pth", "out.sft", command=shell, status=1)[0]
+
+
+def test_a_result_that_cannot_be_written_is_an_error():
+    with open(os.devnull) as read_only:
+        _, err = finished("inspect", saved({"w": seeded(2)}), stdout=read_only, status=1)
+    assert err.startswith("error: standard output cannot be written") and err.count("\n") == 1
+
+
+@pytest.mark.parametrize("command", ["a b NASTY", "a b --NASTY", "a b --threads NASTY", "verify a b NASTY"])
+def test_usage_errors_escape_what_was_typed(cli, command):
+    err = cli(*command.replace("NASTY", "x\u202ey").split(), status=2).err
+    assert "Usage:" in err and "x\\u202ey" in err and "\u202e" not in err
+
+
+def test_json_of_many_tensors_is_whole(cli):
+    save_file({f"w{number:04}": seeded(1) for number in range(2001)}, "in.sft")
+    report = json.loads(cli("in.sft", "out.sft", "--json", "--dry-run").out)
+    assert [tensor["name"] for tensor in report["tensors"]] == [f"w{number:04}" for number in range(2001)]
