@@ -1,6 +1,8 @@
 """Writing an output, whole or in shards, so that nothing is ever lost or left half written."""
 
+import contextlib
 import errno
+import functools
 import os
 import re
 import shutil
@@ -9,11 +11,13 @@ from pathlib import Path
 
 from readers.errors import OutputError
 from readers.text import size_text
-from writers import stream
+from writers import replacement, stream
 from writers.formats.layout import Layout
 from writers.formats.safetensors_file import index_path
-from writers.staging import Staging, partial_path, signals_held
+from writers.staging import Staging, flush_file, inherit_access, lock_path, partial_path, signals_held
 from writers.workers import Progress
+
+FAT32_BYTES = (1 << 32) - 1
 
 
 def _shards_beside(path: Path, hidden: bool = False) -> list[Path]:
@@ -41,7 +45,7 @@ def check_destination(path: Path, new: Iterable[Path], inputs: Iterable[os.stat_
         raise MissingFolderError(f"the folder {path.parent} does not exist; create it first", path=str(path))
     old = existing(path, len(new) > 1)
     read = {(status.st_dev, status.st_ino) for status in inputs}
-    for file in (*old, *map(partial_path, (path, *new))):
+    for file in (*old, *map(partial_path, (path, *new)), lock_path(path)):
         if os.path.isdir(file):
             raise OutputError("it is a folder; give the name of a file", path=str(file))
         if os.path.exists(file) and ((status := file.stat()).st_dev, status.st_ino) in read:
@@ -85,35 +89,72 @@ def write(
             progress(before + done, total, tensor)
 
     try:
-        check_destination(path, files, inputs, force)
+        check_destination(path, files, inputs, force or replacement.is_unsettled(path))
         with Staging(path) as staging:
-            staging.claim()
-            for abandoned in _shards_beside(path, hidden=True) if len(files) > 1 else ():
-                abandoned.unlink()
+            _claim(staging, path, sharded=len(files) > 1)
+            replaces = bool(check_destination(path, files, inputs, force))
             check_space(path, sum(layout.nbytes for layout in files.values()))
             for file, layout in files.items():
-                partial = staging.create(file)
+                partial = staging.create(file, private=replaces)
                 stream.fill(partial, layout, threads, report)
                 before += sum(tensor.nbytes for tensor, _ in layout.placed)
                 if partial.stat().st_size != layout.nbytes or not layout.check(partial):
                     raise OutputError("it does not read back as written; check the disk", path=str(file))
+            if replaces:  # otherwise a power cut loses nothing that the input does not hold
+                _flush(files)
             approve([partial_path(file) for file, layout in files.items() if layout.placed])
             with signals_held():
-                _publish(staging, path, list(files), check_destination(path, files, inputs, force))
+                old = check_destination(path, files, inputs, force)
+                if old and not replaces:
+                    _flush(files)
+                for file in files:
+                    inherit_access(file, old)
+                replacement.replace(path, list(files), old, functools.partial(existing, path, sharded=True))
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        way_out = "free some disk space, or choose another disk" if full else "check the folder and its permissions"
-        raise OutputError(f"cannot be written ({error.strerror or error}); {way_out}", path=str(path)) from None
+        raise OutputError(_why_unwritten(error, path, files), path=str(path)) from None
     return []
 
 
-def _publish(staging: Staging, path: Path, new: list[Path], old: list[Path]) -> None:
-    """In an order that never shows an index over missing or mixed shards."""
-    index = index_path(path)
-    if len(new) > 1 and index in old:
-        index.unlink()
-    for file in new:
-        staging.publish(file)
-    for file in old:
-        if file not in new:
-            file.unlink()
+def recover(path: Path) -> None:
+    """Settle a replacement that was killed, so that `existing` sees one whole output or none."""
+    if replacement.is_unsettled(path):
+        with Staging(path) as staging:
+            _claim(staging, path, sharded=True)
+
+
+def _claim(staging: Staging, path: Path, sharded: bool) -> None:
+    """Take the lock, and clear up after a killed run."""
+    was_locked = os.path.lexists(lock_path(path))
+    staging.claim()
+    if replacement.is_unsettled(path):
+        with signals_held():
+            replacement.settle(path, functools.partial(existing, path, sharded=True))
+    if was_locked or sharded:  # listing a large folder for each small output would be slow
+        for abandoned in (partial_path(path), partial_path(index_path(path)), *_shards_beside(path, hidden=True)):
+            abandoned.unlink(missing_ok=True)
+
+
+def _flush(files: Iterable[Path]) -> None:
+    for file in files:
+        flush_file(partial_path(file))
+
+
+def _why_unwritten(error: OSError, path: Path, files: dict[Path, Layout]) -> str:
+    sizes = [layout.nbytes for layout in files.values()]
+    if _is_about_file_size(error, path, sizes):
+        limit = "FAT32 holds no file of 4 GiB or more" if max(sizes) > FAT32_BYTES else "see `ulimit -f`"
+        return (
+            f"a file of {size_text(max(sizes))} is too large for this disk or this process ({limit}); "
+            "choose another disk, a smaller --type, or safetensors with --max-shard-size"
+        )
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    way_out = "free some disk space, or choose another disk" if is_full else "check the folder and its permissions"
+    return f"cannot be written ({error.strerror or error}); {way_out}"
+
+
+def _is_about_file_size(error: OSError, path: Path, sizes: list[int]) -> bool:
+    """At FAT32's limit Windows reports a full disk, however much is free."""
+    if error.errno == errno.ENOSPC and max(sizes) > FAT32_BYTES:
+        with contextlib.suppress(OSError):
+            return shutil.disk_usage(path.parent).free >= sum(sizes)
+    return error.errno == errno.EFBIG

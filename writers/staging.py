@@ -1,12 +1,13 @@
-"""Files that are written under a hidden name beside their place, and renamed once they are whole."""
+"""Files that are written under a hidden name beside their place, by one writer at a time."""
 
 import contextlib
+import errno
 import hashlib
 import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,10 +17,19 @@ if sys.platform != "win32":
     import fcntl
 
 
-def partial_path(path: Path) -> Path:
-    """Always the same for one path, so the next run clears what a killed one left."""
+def hidden_path(path: Path, role: str) -> Path:
+    """Always the same for one path, so the next run finds what a killed one left."""
     name = os.fsencode(path.name)
-    return path.with_name(f".{path.name if len(name) < 200 else hashlib.sha256(name).hexdigest()}.partial")
+    return path.with_name(f".{path.name if len(name) < 200 else hashlib.sha256(name).hexdigest()}.{role}")
+
+
+def partial_path(path: Path) -> Path:
+    return hidden_path(path, "partial")
+
+
+def lock_path(path: Path) -> Path:
+    """A file of its own: on SMB, a locked file cannot be written through any other descriptor."""
+    return hidden_path(path, "lock")
 
 
 def _lock(descriptor: int, path: Path) -> bool:
@@ -34,24 +44,24 @@ def _lock(descriptor: int, path: Path) -> bool:
     return os.path.lexists(path) and os.path.samestat(os.fstat(descriptor), os.lstat(path))
 
 
-def _clear_abandoned(partial: Path) -> None:
+def _clear_abandoned(lock: Path) -> None:
     with contextlib.suppress(FileNotFoundError, PermissionError):
-        if sys.platform == "win32" or partial.is_symlink():  # Windows refuses while a live writer has it open
-            partial.unlink()
+        if sys.platform == "win32" or lock.is_symlink():  # Windows refuses while a live writer has it open
+            lock.unlink()
             return
-        with open(partial, "r+b") as file:
-            if _lock(file.fileno(), partial):
-                partial.unlink()
+        with open(lock, "r+b") as file:
+            if _lock(file.fileno(), lock):
+                lock.unlink()
 
 
 @contextlib.contextmanager
 def signals_held() -> Iterator[None]:
-    """Put off Ctrl-C and SIGTERM, so that a few file operations happen together."""
+    """Put off the signals that ask us to stop, so that a few file operations happen together."""
     caught: list[int] = []
     previous: dict[int, Any] = {}
     if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM):
-            if signal.getsignal(number) is not None:
+        for number in (getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)):
+            if signal.getsignal(number) not in (None, signal.SIG_IGN):
                 previous[number] = signal.signal(number, lambda received, _: caught.append(received))
     try:
         yield
@@ -62,11 +72,50 @@ def signals_held() -> Iterator[None]:
             signal.raise_signal(caught[0])
 
 
+def flush_file(path: Path) -> None:
+    with open(path, "r+b") as file:
+        try:
+            os.fsync(file.fileno())
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # a file system with nothing to flush
+                raise
+
+
+def flush_folder(folder: Path) -> None:
+    """Make its renames last. Windows and some network file systems cannot."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def inherit_access(file: Path, old: Sequence[Path]) -> None:
+    """Open the partial of `file` to those who could read its namesake, or else every file of the old output."""
+    partial = partial_path(file)
+    statuses = [path.stat() for path in ([file] if file in old else old) if path.exists()]
+    if not statuses:
+        return
+    mode = 0o777
+    for status in statuses:
+        mode &= status.st_mode
+    if sys.platform != "win32":
+        for user, group in ((-1, statuses[0].st_gid), (statuses[0].st_uid, -1)):
+            with contextlib.suppress(OSError):
+                os.chown(partial, user, group)
+        if {status.st_gid for status in statuses} != {partial.stat().st_gid}:
+            mode &= 0o707 | ((mode & 0o007) << 3)  # another group gets no more than everybody had
+    with contextlib.suppress(OSError):  # a file system without permissions
+        partial.chmod(mode)
+
+
 class Staging:
-    """Owns the partial files of one output. That of `path` itself is also the lock on all of them."""
+    """Owns the lock on one output, and its partial files."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._lock = lock_path(path)
         self._partials: list[Path] = []
         self._descriptor: int | None = None
 
@@ -74,42 +123,31 @@ class Staging:
         return self
 
     def claim(self) -> None:
-        partial = partial_path(self._path)
-        _clear_abandoned(partial)
+        _clear_abandoned(self._lock)
         with signals_held(), contextlib.suppress(FileExistsError):
-            self._descriptor = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
-            if _lock(self._descriptor, partial):
-                self._partials.append(partial)
+            descriptor = os.open(self._lock, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+            if _lock(descriptor, self._lock):
+                self._descriptor = descriptor
                 return
-        raise OutputError(f"another process is writing it (as {partial.name}); wait for that", path=str(self._path))
+            os.close(descriptor)
+        cause = f"another process is writing it; wait for that, or delete {self._lock.name} if there is none"
+        raise OutputError(cause, path=str(self._path))
 
-    def create(self, path: Path) -> Path:
+    def create(self, path: Path, private: bool) -> Path:
         partial = partial_path(path)
-        if path != self._path:
-            self._partials.append(partial)
-            partial.unlink(missing_ok=True)
-            partial.touch(exist_ok=False)
+        self._partials.append(partial)
+        partial.unlink(missing_ok=True)
+        partial.touch(0o600 if private else 0o666, exist_ok=False)
         return partial
 
-    def publish(self, path: Path) -> None:
-        partial = partial_path(path)
-        with contextlib.suppress(OSError):
-            partial.chmod(path.stat().st_mode & 0o777)  # a private file stays private
-        if sys.platform == "win32" and path == self._path:
-            self._release()
-        partial.replace(path)
-        self._partials.remove(partial)
-
-    def _release(self) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
-            self._descriptor = None
-
     def __exit__(self, *_: object) -> None:
+        if self._descriptor is None:
+            return
         with signals_held():
-            if sys.platform == "win32":
-                self._release()
-            for partial in reversed(self._partials):
+            if sys.platform == "win32":  # it cannot delete an open file
+                os.close(self._descriptor)
+            for file in (*self._partials, self._lock):
                 with contextlib.suppress(OSError):
-                    partial.unlink()
-            self._release()
+                    file.unlink()
+            if sys.platform != "win32":
+                os.close(self._descriptor)

@@ -40,6 +40,8 @@ def fill(path: Path, layout: Layout, threads: int | None, progress: Progress | N
         _allocate(handle(), layout.nbytes)
         _write_at(handle(), 0, memoryview(layout.header))
         for_each_chunk([tensor for tensor, _ in layout.placed], work, threads, progress)
+        if handle().seek(0, os.SEEK_END) < layout.nbytes:  # the padding after the last tensor
+            _write_at(handle(), layout.nbytes - 1, memoryview(bytes(1)))
     finally:
         for file in handles.values():
             file.close()
@@ -53,4 +55,5 @@ def _allocate(file: io.FileIO, nbytes: int) -> None:
         failed = libc.fallocate(file.fileno(), 0, ctypes.c_int64(0), ctypes.c_int64(nbytes))
         if failed and (code := ctypes.get_errno()) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise OSError(code, os.strerror(code))
-    file.truncate(nbytes)
+    if sys.platform != "win32":  # there it writes zeros over the whole length
+        file.truncate(nbytes)

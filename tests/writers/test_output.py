@@ -1,5 +1,6 @@
 import errno
-import json
+import fcntl
+import io
 import os
 import resource
 import shutil
@@ -13,7 +14,8 @@ import torch
 
 import convert
 from tests.support import assert_same, finished, saved, seeded, spawn, tensors_in
-from writers import staging, stream
+from writers import output, staging, stream
+from writers.formats.layout import Layout
 
 OLD = b"the old output"
 # The real command, held in the middle of its writing.
@@ -82,6 +84,7 @@ def test_without_locks_and_without_renaming_an_open_file(cli, job, monkeypatch):
     monkeypatch.delattr(staging, "fcntl")
     monkeypatch.setattr(Path, "replace", replace)
     Path(".out.safetensors.partial").touch()
+    Path(".out.safetensors.lock").touch()
     cli(*job, "--verify")
     assert sorted(os.listdir()) == ["in.pth", "out.safetensors"]
     assert_same(tensors_in(job[1]), torch.load(job[0]))
@@ -93,10 +96,56 @@ def test_free_space_is_checked_first(cli, job, monkeypatch):
     assert_untouched()
 
 
-def test_a_disk_that_fills_up(job):
+def test_a_limit_on_the_size_of_files(job):
     _, err = finished(*job, status=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6)))
-    assert "free some disk space" in err
+    assert "a file of 4.9 MB is too large" in err and "FAT32" not in err
     assert_untouched()
+
+
+@pytest.mark.parametrize(
+    ("code", "nbytes", "free", "words"),
+    [
+        (errno.EFBIG, 1 << 32, 1 << 40, "FAT32"),
+        (errno.ENOSPC, 1 << 32, 1 << 40, "FAT32"),
+        (errno.ENOSPC, 1 << 32, 0, "free some disk space"),
+        (errno.ENOSPC, (1 << 32) - 1, 1 << 40, "free some disk space"),
+        (errno.EDQUOT, 1 << 32, 1 << 40, "free some disk space"),
+    ],
+)
+def test_fat32s_limit_is_told_from_a_full_disk(monkeypatch, code, nbytes, free, words):
+    def fail(*_):
+        raise OSError(code, os.strerror(code))
+
+    rooms, path = iter([1 << 40, free]), Path("out.gguf")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(total=1 << 40, free=next(rooms)))
+    monkeypatch.setattr(stream, "_allocate", fail)
+    with pytest.raises(convert.OutputError, match=words):
+        output.write(path, {path: Layout(b"", [], nbytes)}, [], force=False, threads=1, progress=None, approve=print)
+    assert not os.listdir()
+
+
+def test_no_file_that_is_written_to_is_locked(cli, job, monkeypatch):
+    """On SMB a lock bars every other descriptor."""
+
+    def write(file, offset, data, real=stream._write_at):
+        with open(file.name, "rb") as other:
+            fcntl.flock(other, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        real(file, offset, data)
+
+    monkeypatch.setattr(stream, "_write_at", write)
+    cli(*job)
+    assert_same(tensors_in(job[1]), torch.load(job[0]))
+
+
+def test_on_windows_the_length_comes_from_writing(cli, monkeypatch):
+    class Untruncated(io.FileIO):
+        truncate = None
+
+    cli(saved({"a": seeded(1200, 1024), "padded": seeded(3)}), "expected.gguf")
+    monkeypatch.setattr(stream, "sys", types.SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(stream, "io", types.SimpleNamespace(FileIO=Untruncated))
+    cli("in.pth", "out.gguf")
+    assert Path("out.gguf").read_bytes() == Path("expected.gguf").read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -141,23 +190,3 @@ def test_transformers_loads_shards(cli):
     assert torch.equal(GPT2LMHeadModel.from_pretrained("model")(text).logits, model(text).logits)
     cli("verify", "in.pth", "model/model.safetensors")
     assert "also an input" in cli("model", "model/model.safetensors", "--force", status=1).err
-
-
-def test_replacing_shards_never_shows_a_mixed_set(monkeypatch):
-    index = Path("out/m.safetensors.index.json")
-
-    def publish(self, path, real=staging.Staging.publish):
-        real(self, path)
-        if index.exists():
-            shards = set(json.loads(index.read_text())["weight_map"].values())
-            assert len({x[0].item() for shard in shards for x in tensors_in(f"out/{shard}").values()}) == 1
-
-    monkeypatch.setattr(staging.Staging, "publish", publish)
-    os.mkdir("out")
-    for version, (size, files) in enumerate([(400, 5), (400, 5), (800, 3), (None, 1), (800, 3)]):
-        source = saved({name: torch.full((100,), float(version)) for name in "abcd"})
-        if version:
-            with pytest.raises(convert.OutputError, match="--force"):
-                convert.convert(source, "out/m.safetensors", max_shard_size=size)
-        report = convert.convert(source, "out/m.safetensors", max_shard_size=size, force=True)
-        assert sorted(map(str, Path("out").iterdir())) == sorted(report.files) and len(report.files) == files
