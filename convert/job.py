@@ -60,7 +60,8 @@ def carry_out(
     def approve(written: list[Path]) -> None:
         session.finish_checks()
         if options.verify:
-            compare.require_match(plan, written, options.threads, progress)
+            layouts = (layout for layout in files.values() if layout.placed)
+            compare.require_match(plan, dict(zip(written, layouts, strict=True)), options.threads, progress)
         session.require_unchanged()
 
     if options.dry_run:
@@ -71,7 +72,7 @@ def carry_out(
         if makes_folder:
             destination.parent.mkdir(parents=True, exist_ok=True)
         with blame(plan.source):
-            output.write(
+            warnings += output.write(
                 destination,
                 files,
                 _input_statuses(session),

@@ -1,24 +1,29 @@
 """`convert verify`: one file's soundness, or an output against its input."""
 
+import os
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
+from convert.checking import account
 from convert.checking.compare import Comparison, compare
+from convert.checking.metadata import KeyProblem, compare_metadata
 from convert.options import Options
 from convert.planning import inputs
-from convert.planning.plan import make_plan
-from convert.remarks import LeftOut, cautions, left_out
-from convert.report import LeftBehind, left_behind
+from convert.planning.plan import Plan, make_plan
+from convert.remarks import cautions
+from convert.report import LeftBehind
+from readers import structure
 from readers.blobs.scratch import Scratch
 from readers.blobs.session import Session
+from readers.contents import Contents
 from readers.errors import InputError, blame
 from readers.opening import paths
 from readers.tensors.decode import UNDECODABLE, decode
 from readers.tensors.tensor import TensorStorage
-from readers.tree import TENSOR_TYPES, Tree, join
+from readers.tree import Tree
 from writers.formats import safetensors_file
 from writers.formats.gguf_file import IMATRIX_COUNT
 from writers.formats.known import format_of
@@ -48,6 +53,8 @@ class Verdict:
     left_behind: list[LeftBehind] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     error: str | None = None
+    metadata: list[KeyProblem] = field(default_factory=list)
+    unread_files: list[str] = field(default_factory=list)
 
 
 def verify_file(source: str, options: Options, progress: Progress | None) -> Verdict:
@@ -78,57 +85,55 @@ def verify_file(source: str, options: Options, progress: Progress | None) -> Ver
 
         for_each_chunk(tensors, work, options.threads, progress)
         verdict.checksums = session.check_every_member()
+        session.require_unchanged()
         verdict.checked, verdict.ok = len(tensors), not verdict.tensors
         verdict.not_finite = [count for count in counts if count.nan or count.infinite]
         verdict.warnings = session.warnings + ["there are no tensors in it"] * (not tensors)
     return verdict
 
 
-def _each(left: LeftOut) -> list[LeftBehind]:
-    """A subtree as its single tensors and plain values."""
-    if left.subtree is None or not left.tensors or isinstance(left.subtree.node, TENSOR_TYPES):
-        return [left_behind(left)]
-    tree, top, above = left.subtree
-    found: list[LeftBehind] = []
-
-    def expand(path: str, node: object) -> list[tuple[str, object]]:
-        inside = tree.children(node)
-        plain = (
-            [name for name, value in inside if not tree.holds_tensors(value)] if isinstance(node, dict | list) else []
+def _read_output(output: str, session: Session) -> Contents:
+    index = safetensors_file.index_path(Path(output))
+    written = paths.read_path(str(index) if os.path.exists(index) and not os.path.exists(output) else output, session)
+    if not written.flat:
+        raise InputError(
+            "it is no safetensors or GGUF file; give the original first and the output second", path=output
         )
-        found.extend(LeftBehind(join(left.name, join(path, name)), 0, 0, left.reason) for name in plain)
-        return inside
+    return written
 
-    for name, tensor in tree.walk(top, expand, above):
-        found.append(LeftBehind(join(left.name, name), 1, getattr(tensor, "nbytes", 0), left.reason))
-    return found
+
+def _plan_for(written: Contents, source: str, options: Options, session: Session, whole_set: bool) -> Plan:
+    if structure.KEY in written.metadata and not options.ema:  # only --all writes it
+        options = replace(options, all=True)
+    # Types that were asked for are held to. Otherwise each tensor is judged at the type that it has.
+    asked = options.type or options.tensor_type_rules
+    existing_types = None if asked else {name: tensor.dtype for name, tensor in written.root.items()}
+    return make_plan(source, format_of(written), options, session, whole_set=whole_set, existing_types=existing_types)
 
 
 def verify_pair(
     source: str, output: str, options: Options, progress: Progress | None, whole_set: bool = False
 ) -> Verdict:
-    index = safetensors_file.index_path(Path(output))
-    place = str(index) if index.exists() and not Path(output).exists() else output
+    verdict = Verdict(source, output)
     with Session(ignore_checksums=options.ignore_checksums) as session:
-        written = paths.read_path(place, session)
-        if not written.flat:
-            raise InputError(
-                "it is no safetensors or GGUF file; give the original first and the output second", path=output
-            )
+        written = _read_output(output, session)
         found: dict[str, TensorStorage] = written.root
-        # Types that were asked for are held to. Otherwise each tensor is judged at the type that it has.
-        asked = options.type or options.tensor_type_rules
-        existing_types = None if asked else {name: tensor.dtype for name, tensor in found.items()}
-        plan = make_plan(
-            source, format_of(written), options, session, whole_set=whole_set, existing_types=existing_types
-        )
+        plan = _plan_for(written, source, options, session, whole_set)
+        lacks_matrix = IMATRIX_COUNT in written.metadata and IMATRIX_COUNT not in plan.metadata
         with blame(source):
-            results = compare(plan, found, IMATRIX_COUNT in written.metadata, options.threads, progress)
+            verdict.tensors = compare(plan, found, options.threads, progress, has_unknown_matrix=lacks_matrix)
             session.finish_checks()
-            left = [entry for subtree in left_out(plan.remarks) for entry in _each(subtree)]
+            verdict.left_behind, about_tensors = account.tensors(plan, options, session)
+            verdict.unread_files, about_files = account.files([source, *options.joined.values()], session)
+        session.require_unchanged()
     names = dict.fromkeys(entry.tensor.name for entry in plan.entries)
-    missing = [name for name in names if name not in found]
-    extra = [name for name in found if name not in names]
-    ok = not (missing or extra or any(result.problem for result in results))
-    warnings = session.warnings + cautions(plan.remarks)
-    return Verdict(source, output, ok, len(results), 0, results, missing, extra, [], left, warnings)
+    verdict.checked = len(verdict.tensors)
+    verdict.missing = [name for name in names if name not in found]
+    verdict.extra = [name for name in found if name not in names]
+    verdict.metadata, about_metadata = compare_metadata(plan, written.metadata, options)
+    verdict.warnings = session.warnings + cautions(plan.remarks) + about_files + about_tensors + about_metadata
+    if lacks_matrix:
+        verdict.warnings.append("it was made with an importance matrix; pass that as --imatrix for a closer check")
+    problems = verdict.missing, verdict.extra, verdict.metadata, any(result.problem for result in verdict.tensors)
+    verdict.ok = not any(problems)
+    return verdict

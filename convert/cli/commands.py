@@ -10,7 +10,7 @@ import typer
 
 from convert.cli import summary, terminal
 from convert.cli.flags import JSON, QUIET, with_flags
-from convert.options import Group, Options
+from convert.options import OPTIONS, Group, Options
 from convert.version import VERSION
 from readers.blobs.session import Session
 from readers.errors import UsageError, blame
@@ -166,7 +166,7 @@ def source(
         terminal.warn(session.warnings)
 
 
-@with_flags(_EVERY_GROUP & ~Group.WRITING, QUIET | JSON)
+@with_flags(_EVERY_GROUP & ~Group.WRITING, {"metadata": OPTIONS["metadata"]} | QUIET | JSON)
 def verify(
     source: In,
     output: Annotated[
@@ -176,7 +176,8 @@ def verify(
 ) -> None:
     """Check a file's structure, checksums and values; or compare a conversion with it, tensor by tensor.
 
-    Give the options that the conversion was given. The exit status is 1 on a mismatch.
+    Give the options that the conversion was given. The exit status is 1 on a mismatch. It proves
+    the write and not the choice of tensors, so read what it lists before you delete the original.
 
     Example: convert verify model.ckpt model.safetensors --ema
     """
@@ -200,6 +201,8 @@ def verify(
         if not typed["json"] and not (typed["quiet"] and verdict.ok):
             terminal.result(results.verdict(verdict, brief=len(verdicts) > 1))
         terminal.warn(verdict.warnings)
+    if ok and len(verdicts) > 1 and not (typed["json"] or typed["quiet"]):
+        terminal.result([results.SCOPE])
     raise typer.Exit(int(not ok))
 
 

@@ -9,6 +9,7 @@ from convert.views.listing import table
 from readers.text import counted, listed, size_text
 
 WORST_SHOWN = 10
+SCOPE = "this proves that the chosen tensors were written, not that they were the ones to choose"
 
 
 def verdict(found: Verdict, brief: bool = False) -> Iterator[str]:
@@ -16,6 +17,7 @@ def verdict(found: Verdict, brief: bool = False) -> Iterator[str]:
     problems = [f"{entry.name}: {entry.problem}" for entry in found.tensors if entry.problem]
     problems += [f"{name}: missing from the output" for name in found.missing]
     problems += [f"{name}: in the output, but not selected from the input" for name in found.extra]
+    problems += [f"metadata {entry.key}: {entry.problem}" for entry in found.metadata]
     problems += found.error.split("\n") if found.error else []
     yield from (f"MISMATCH {problem}" if found.output else f"PROBLEM {problem}" for problem in problems)
     for entry in found.not_finite:
@@ -34,6 +36,10 @@ def verdict(found: Verdict, brief: bool = False) -> Iterator[str]:
         yield from table(
             [(e.name, size_text(e.nbytes) if e.tensors else "plain value", e.reason) for e in found.left_behind], "<><"
         )
+    if found.unread_files:
+        yield f"files of the input that were not read: {listed(found.unread_files, 6 if brief else 40)}"
+    if found.output and found.ok and not brief:
+        yield SCOPE
     if found.output is None and not found.error:
         sums = f"{counted(found.checksums, 'checksum')} checked" if found.checksums else "the file has no checksums"
         detail = f"{counted(found.checked, 'tensor')} read, {sums}"
