@@ -23,12 +23,19 @@ class Metadata(Mapping[str, Any]):
     """Plain Python values by key.
 
     GGUF gives each value a type that Python does not tell apart, such as u16 or u32. `gguf_bytes` has the type
-    and value of those that came from one, as stored, so that the GGUF writer can put them back exactly.
+    and value of those that came from one, as stored, so that the GGUF writer can put them back exactly. `gguf_replaced`
+    has the same for those that were given another value since, which is to keep their type.
     """
 
-    def __init__(self, values: Mapping[str, Any] | None = None, gguf_bytes: Mapping[str, bytes] | None = None) -> None:
+    def __init__(
+        self,
+        values: Mapping[str, Any] | None = None,
+        gguf_bytes: Mapping[str, bytes] | None = None,
+        gguf_replaced: Mapping[str, bytes] | None = None,
+    ) -> None:
         self._values = dict(values or {})
         self.gguf_bytes = {key: data for key, data in (gguf_bytes or {}).items() if key in self._values}
+        self.gguf_replaced = {key: data for key, data in (gguf_replaced or {}).items() if key in self._values}
 
     def __getitem__(self, key: str) -> Any:
         return self._values[key]
@@ -41,9 +48,12 @@ class Metadata(Mapping[str, Any]):
 
     def __or__(self, later: Mapping[str, Any]) -> "Metadata":
         stored = {key: data for key, data in self.gguf_bytes.items() if key not in later}
+        replaced = self.gguf_replaced | {key: data for key, data in self.gguf_bytes.items() if key in later}
         if isinstance(later, Metadata):
             stored |= later.gguf_bytes
-        return Metadata({**self, **later}, stored)
+            replaced |= later.gguf_replaced
+        return Metadata({**self, **later}, stored, replaced)
 
     def where(self, is_wanted: Callable[[str], bool]) -> "Metadata":
-        return Metadata({key: value for key, value in self.items() if is_wanted(key)}, self.gguf_bytes)
+        values = {key: value for key, value in self.items() if is_wanted(key)}
+        return Metadata(values, self.gguf_bytes, self.gguf_replaced)

@@ -15,6 +15,7 @@ from readers.metadata import Metadata
 from readers.tensors.dtypes import FP8, DType
 from readers.tensors.tensor import Shape, TensorStorage
 from writers.formats.format import Format, Shards
+from writers.formats.gguf_values import in_type_of, string
 from writers.formats.layout import Layout, utf8_name
 
 ARCHITECTURE = "general.architecture"
@@ -44,21 +45,15 @@ def stored_shape(tensor: TensorStorage) -> Shape:
     return shape
 
 
-def _string(text: str) -> bytes:
-    try:
-        data = text.encode("utf-8", "surrogateescape")
-    except UnicodeEncodeError:
-        data = text.encode("utf-8", "backslashreplace")
-    return struct.pack("<Q", len(data)) + data
-
-
 def _typed_value(metadata: Metadata, key: str) -> bytes:
     if key in metadata.gguf_bytes:
         return metadata.gguf_bytes[key]
     value = metadata[key]
     if key in (FILE_TYPE, QUANTIZATION_VERSION, IMATRIX_COUNT):
         return struct.pack("<II", _U32, value)
-    return struct.pack("<I", STRING) + _string(value if isinstance(value, str) else json.dumps(value))
+    if key in metadata.gguf_replaced and isinstance(value, str):
+        return in_type_of(metadata.gguf_replaced[key], key, value)
+    return struct.pack("<I", STRING) + string(value if isinstance(value, str) else json.dumps(value))
 
 
 def _layout(tensors: Sequence[TensorStorage], metadata: Metadata) -> Layout:
@@ -78,7 +73,7 @@ def _layout(tensors: Sequence[TensorStorage], metadata: Metadata) -> Layout:
         offsets.append(end)
         end += tensor.nbytes + -tensor.nbytes % ALIGNMENT
     header = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(pairs))
-    header += b"".join(_string(key) + value for key, value in pairs.items()) + b"".join(table)
+    header += b"".join(string(key) + value for key, value in pairs.items()) + b"".join(table)
     header += bytes(-len(header) % ALIGNMENT)
 
     def check(path: Path) -> bool:
