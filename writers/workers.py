@@ -1,11 +1,13 @@
 """Running a long list of small tasks on threads, with progress reported from the caller's thread."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from readers.tensors.tensor import CHUNK_VALUES, TensorStorage, chunks
+from writers.address_space import room_for_threads
 
 Progress: TypeAlias = Callable[[int, int, str], object]  # bytes done, bytes in all, the current tensor
 Work: TypeAlias = Callable[[int, int, int], None]  # the tensor's position in the list, start, count
@@ -53,14 +55,17 @@ def for_each_chunk(tensors: list[TensorStorage], work: Work, threads: int | None
 
     report()
     # Threads only fight over the GIL when the chunks are tiny.
-    if total < THREADED_BYTES or total < len(tensors) * SMALL_TENSOR_BYTES or threads == 1:
-        run(report)
-    else:
-        pool = [threading.Thread(target=run, daemon=True) for _ in range(threads or min(cores(), MOST_THREADS))]
+    is_serial = total < THREADED_BYTES or total < len(tensors) * SMALL_TENSOR_BYTES or threads == 1
+    with room_for_threads(0 if is_serial else threads or min(cores(), MOST_THREADS)) as count:
+        pool = [threading.Thread(target=run, daemon=True) for _ in range(count)]
         try:
-            for thread in pool:
-                thread.start()
-            for _ in pool:
+            with contextlib.suppress(RuntimeError):  # the system allows no more, and those that started will do
+                for thread in pool:
+                    thread.start()
+            started = [thread for thread in pool if thread.ident]
+            if not started:
+                run(report)
+            for _ in started:
                 while not finished.acquire(timeout=0.1):
                     report()
         finally:
