@@ -1,7 +1,7 @@
 """Compiling a kernel on first use, and loading it from the cache after that.
 
-The cache holds machine code, named by a digest of every kernel source file and of the CPU. numba's
-own cache would miss a change in an inlined module, and costs most of a second to import and open.
+The cache holds machine code, named by a digest of every kernel source file, of the compiler and of the CPU.
+numba's own cache would miss a change in an inlined module, and costs most of a second to import and open.
 """
 
 import contextlib
@@ -11,13 +11,16 @@ import hashlib
 import logging
 import os
 import sys
-import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from readers.errors import ConvertError
 from readers.tensors.dtypes import DType
+from readers.text import shorten
+from writers import kernel_store
+from writers.address_space import COMPILING_BYTES, LLVM_BYTES, NUMBA_BYTES, spare_bytes
 
 Native = Callable[[int, int, int, int], int]
 
@@ -30,22 +33,54 @@ class Recipe(NamedTuple):
     target: DType
     weighted: bool
 
+    @property
+    def title(self) -> str:
+        return f"{self.source} to {self.target}" + (" weighted" if self.weighted else "")
+
+
+class NoKernelError(ConvertError):
+    """A kernel is neither in the cache nor can be compiled."""
+
 
 _log = logging.getLogger("ckpt_convert")
 _lock = threading.Lock()
 _loaded: dict[Recipe, Native] = {}
+_failed: dict[Recipe, str] = {}  # so that each chunk does not try again
 _owners: list[Any] = []  # the code lives only as long as these
-# ctypes releases the GIL around each call.
-_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+# As `build.Built` describes. ctypes releases the GIL around each call.
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 5, ctypes.c_int64)
 _ENTRY = "kernel"
 
 
 def kernel(recipe: Recipe) -> Native:
     if recipe not in _loaded:
         with _lock:
-            if recipe not in _loaded:
-                _loaded[recipe] = _SIGNATURE(_address(recipe))
+            if recipe not in _loaded and recipe not in _failed:
+                _load(recipe)
+        if recipe in _failed:
+            raise NoKernelError(f"the {recipe.title} kernel cannot be built: {_failed[recipe]}")
     return _loaded[recipe]
+
+
+def _load(recipe: Recipe) -> None:
+    try:
+        function = _SIGNATURE(_address(recipe))
+    except MemoryError:
+        _failed[recipe] = "there is too little memory; close other programs, or raise the limit (`ulimit -v`)"
+        return
+    except Exception as error:  # a compiler that is switched off, missing or mismatched fails in any way it likes
+        _log.debug("building the %s kernel failed", recipe.title, exc_info=True)
+        cause = shorten(str(error).strip().partition("\n")[0] or type(error).__name__)
+        _failed[recipe] = f"{cause}; unset any NUMBA_ variable, or reinstall numba and llvmlite"
+        return
+
+    def call(source: int, out: int, importance: int, count: int) -> int:
+        result, exception = ctypes.c_int32(), ctypes.c_void_p()
+        if function(ctypes.byref(result), ctypes.byref(exception), source, out, importance, count):
+            raise RuntimeError(f"the {recipe.title} kernel raised an exception")
+        return result.value
+
+    _loaded[recipe] = call
 
 
 @functools.cache
@@ -75,71 +110,46 @@ def _machine() -> Any:
 
 @functools.cache
 def _fingerprint() -> str:
+    import importlib.metadata
+
     import llvmlite.binding
 
-    digest = hashlib.sha256(repr((llvmlite.__version__, llvmlite.binding.get_process_triple(), _cpu())).encode())
+    compiler = importlib.metadata.version("numba"), llvmlite.__version__, os.environ.get("NUMBA_OPT")
+    digest = hashlib.sha256(repr((compiler, llvmlite.binding.get_process_triple(), _cpu())).encode())
     for path in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:24]
 
 
-def _cache_folders() -> Iterator[Path]:
-    """Never the install itself, which may be read-only."""
-    if chosen := os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME"):
-        yield Path(chosen, "ckpt-convert")
-    elif (home := os.path.expanduser("~")) != "~":
-        place = {"win32": "AppData/Local", "darwin": "Library/Caches"}.get(sys.platform, ".cache")
-        yield Path(home, place, "ckpt-convert")
-    with contextlib.suppress(OSError):
-        yield Path(tempfile.gettempdir(), f"ckpt-convert-{os.getuid() if hasattr(os, 'getuid') else 'cache'}")
-
-
-def _is_private(folder: Path) -> bool:
-    """What is cached gets run, so nobody else may be able to put it there."""
-    status = folder.lstat()
-    return not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not folder.stat().st_mode & 0o022)
-
-
-def _cached(name: str) -> bytes | None:
-    for folder in _cache_folders():
-        with contextlib.suppress(OSError):
-            data = (folder / name).read_bytes()
-            if _is_private(folder) and hashlib.sha256(data[32:]).digest() == data[:32]:
-                return data[32:]
-    return None
-
-
-def _save(name: str, code: bytes) -> None:
-    for folder in _cache_folders():
-        partial = folder / f"{name}.{os.getpid()}"
-        try:
-            folder.mkdir(0o700, parents=True, exist_ok=True)
-            if _is_private(folder):
-                partial.write_bytes(hashlib.sha256(code).digest() + code)
-                partial.replace(folder / name)  # two processes may race here, with the same bytes
-                return
-        except OSError:
-            with contextlib.suppress(OSError):
-                partial.unlink()
+def _require_room(nbytes: int) -> None:
+    """LLVM ends the process when it runs out."""
+    if spare_bytes() < nbytes:
+        raise MemoryError
 
 
 def _address(recipe: Recipe) -> int:
+    _require_room(0 if "llvmlite.binding" in sys.modules else LLVM_BYTES)
     from llvmlite import binding as llvm
 
-    title = f"{recipe.source} to {recipe.target}" + (" weighted" if recipe.weighted else "")
-    name = f"{title.replace(' ', '-')}-{recipe.maker}-{_fingerprint()}.kernel"
-    if (code := _cached(name)) is None:
-        _log.info("compiling the %s kernel for this CPU (only once)", title)
-        from writers.kernels.build import build
+    name = f"{recipe.title.replace(' ', '-')}-{recipe.maker}-{_fingerprint()}.kernel"
+    if (code := kernel_store.read(name)) is None:
+        _require_room(COMPILING_BYTES + (0 if "numba" in sys.modules else NUMBA_BYTES))
+        from writers.kernels.build import build, require_compiler
 
-        compiled = build(*recipe)
-        module = llvm.parse_assembly(compiled.inspect_llvm())
+        require_compiler()
+        _log.info("compiling the %s kernel for this CPU", recipe.title)
+        built = build(*recipe)
+        module = llvm.parse_assembly(built.library.get_llvm_str())
         if any(f.is_declaration and not f.name.startswith("llvm.") for f in module.functions):
-            _owners.append(compiled)  # it calls into numba's runtime, so it cannot be loaded alone
-            return int(compiled.address)
-        module.get_function(compiled.native_name).name = _ENTRY
+            _log.info("it calls into numba, so it cannot be cached, and every run compiles it")
+            _owners.append(built)
+            return int(built.library.get_pointer_to_function(built.name))
+        module.get_function(built.name).name = _ENTRY
         code = _machine().emit_object(module)
-        _save(name, code)
+        try:
+            kernel_store.save(name, code)
+        except OSError as error:
+            _log.info("it cannot be cached (%s), so every run compiles it; set NUMBA_CACHE_DIR to a folder", error)
     empty = llvm.parse_assembly("")
     engine = llvm.create_mcjit_compiler(empty, _machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
