@@ -12,6 +12,7 @@ from pathlib import Path
 from readers.errors import OutputError
 from readers.text import size_text
 from writers import replacement, stream
+from writers.encodings.encode import watching_for_zeros
 from writers.formats.layout import Layout
 from writers.formats.safetensors_file import index_path
 from writers.staging import Staging, flush_file, inherit_access, lock_path, partial_path, signals_held
@@ -81,7 +82,8 @@ def write(
 
     `approve` sees the finished partial files that hold tensors, and may raise to keep the old output.
     """
-    total = sum(tensor.nbytes for layout in files.values() for tensor, _ in layout.placed)
+    tensors = [tensor for layout in files.values() for tensor, _ in layout.placed]
+    total = sum(tensor.nbytes for tensor in tensors)
     before = 0
 
     def report(done: int, _: int, tensor: str) -> None:
@@ -94,12 +96,13 @@ def write(
             _claim(staging, path, sharded=len(files) > 1)
             replaces = bool(check_destination(path, files, inputs, force))
             check_space(path, sum(layout.nbytes for layout in files.values()))
-            for file, layout in files.items():
-                partial = staging.create(file, private=replaces)
-                stream.fill(partial, layout, threads, report)
-                before += sum(tensor.nbytes for tensor, _ in layout.placed)
-                if partial.stat().st_size != layout.nbytes or not layout.check(partial):
-                    raise OutputError("it does not read back as written; check the disk", path=str(file))
+            with watching_for_zeros(tensors) as warnings:
+                for file, layout in files.items():
+                    partial = staging.create(file, private=replaces)
+                    stream.fill(partial, layout, threads, report)
+                    before += sum(tensor.nbytes for tensor, _ in layout.placed)
+                    if partial.stat().st_size != layout.nbytes or not layout.check(partial):
+                        raise OutputError("it does not read back as written; check the disk", path=str(file))
             if replaces:  # otherwise a power cut loses nothing that the input does not hold
                 _flush(files)
             approve([partial_path(file) for file, layout in files.items() if layout.placed])
@@ -112,7 +115,7 @@ def write(
                 replacement.replace(path, list(files), old, functools.partial(existing, path, sharded=True))
     except OSError as error:
         raise OutputError(_why_unwritten(error, path, files), path=str(path)) from None
-    return []
+    return warnings
 
 
 def recover(path: Path) -> None:

@@ -1,7 +1,8 @@
 """A tensor at another type, computed as it is read."""
 
+import contextlib
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +12,9 @@ from readers.tensors.decode import require_decodable
 from readers.tensors.dtypes import Array, DType
 from readers.tensors.tensor import TensorStorage, chunks
 from readers.tensors.values import as_numpy_type, values
+from readers.text import listed
 from writers.encodings import portable
+from writers.encodings.vanishing import Tally
 from writers.kernels import cache
 from writers.kernels.float_formats import FORMATS
 
@@ -64,35 +67,48 @@ class _Encoded:
     encoder: Encoder | None
     compiled: bool
     importance: Importance | None
+    tally: Tally | None = None
     _columns: Array | None = None
 
     def read_into(self, start: int, out: memoryview) -> None:
         for at, count in chunks(self.dtype.count(len(out))):
             part = out[self.dtype.nbytes(at) : self.dtype.nbytes(at + count)]
             if self.encoder is None:
-                self._read_float32(start + at, part)
+                self._count(start + at, self._read_float32(start + at, part), part)
                 continue
             with Scratch(4 * count) as floats:
-                self._read_float32(start + at, floats)
+                true_values = self._read_float32(start + at, floats)
                 self._encode(self.encoder, start + at, floats, part)
+                self._count(start + at, true_values, part)
 
-    def _read_float32(self, start: int, out: memoryview) -> None:
-        stored, count = self.tensor.dtype, len(out) // 4
+    def _count(self, start: int, true_values: Array, part: memoryview) -> None:
+        if self.tally:
+            self.tally.add(start, true_values, part)
+
+    def _read_float32(self, start: int, out: memoryview) -> Array:
+        """Gives the values too, before any rounding."""
+        stored, floats = self.tensor.dtype, np.frombuffer(out, np.float32)
         if stored is DType.F32:
             self.tensor.source.read_into(start, out)
-            return
+            return floats
         if self.compiled and stored in FORMATS:
-            with Scratch(stored.nbytes(count)) as data:
+            with Scratch(stored.nbytes(len(floats))) as data, contextlib.suppress(cache.NoKernelError):
                 self.tensor.source.read_into(start, data)
                 if run_kernel(_WIDENING, stored, data, DType.F32, out):
-                    return
-        portable.to_float32(values(self.tensor, start, count), np.frombuffer(out, np.float32), self.dtype)
+                    return floats
+        true_values = values(self.tensor, start, len(floats))
+        portable.to_float32(true_values, floats, self.dtype)
+        return true_values if stored is DType.F64 else floats
 
     def _encode(self, encoder: Encoder, start: int, floats: memoryview, out: memoryview) -> None:
         if self.compiled or encoder.twin is None:
             weights = self._weights(start, len(floats) // 4)
-            if run_kernel(encoder.kernel, DType.F32, floats, self.dtype, out, weights):
-                return
+            try:
+                if run_kernel(encoder.kernel, DType.F32, floats, self.dtype, out, weights):
+                    return
+            except cache.NoKernelError:
+                if encoder.twin is None:
+                    raise
         # A kernel takes finite values only. A twin keeps NaN and infinity where the type has them.
         numbers = np.frombuffer(floats, np.float32)
         if encoder.twin is None:
@@ -121,3 +137,28 @@ def encoded(
     if encoder is None and dtype is not DType.F32:  # only ever a widening
         return as_numpy_type(tensor, dtype)
     return replace(tensor, dtype=dtype, source=_Encoded(tensor, dtype, encoder, compiled, importance))
+
+
+@contextlib.contextmanager
+def watching_for_zeros(tensors: Sequence[TensorStorage]) -> Iterator[list[str]]:
+    """Around one pass over these tensors. Afterwards the list has a warning for each type that zeroed most of some."""
+    sources = [(tensor.name, tensor.source) for tensor in tensors if isinstance(tensor.source, _Encoded)]
+    for _, source in sources:
+        if source.encoder or source.tensor.dtype is DType.F64:  # any other is only widened
+            source.tally = Tally(source.dtype, source.tensor.shape)
+    warnings: list[str] = []
+    names: dict[DType, list[str]] = {}
+    try:
+        yield warnings
+        for name, source in sources:
+            if source.tally and source.tally.lost_share() > 0.5:
+                names.setdefault(source.dtype, []).append(name)
+    finally:
+        for _, source in sources:
+            source.tally = None
+    for dtype, zeroed in names.items():
+        wider = "f64" if dtype is DType.F32 else "f32" if dtype is DType.BF16 else "bf16"
+        warnings.append(
+            f"{dtype} turned most non-zero values into zeros in {listed(zeroed)}; "
+            f"keep them with --tensor-type-rules 'NAME={wider}'"
+        )

@@ -1,9 +1,14 @@
+import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, finished, saved, seeded, spawn
+from convert import DType
+from tests import ggml_peer
+from tests.support import ROOT, Gguf, finished, saved, seeded, spawn
+from writers import kernel_store
 
 JOB = ("in.pth", "out.gguf", "--type", "q4_0", "--force")
 
@@ -41,10 +46,52 @@ def test_an_install_is_never_written_to_and_an_upgrade_is_noticed():
     assert set(Path("install").rglob("*")) == files
 
 
-def test_an_unusable_cache_folder_gives_way_to_a_temporary_one():
+def test_another_numba_compiles_again_and_a_warm_run_never_imports_it():
+    assert compiles() == 1
+    Path("other").mkdir()
+    Path("other/numba.py").write_text("raise ImportError('Numba needs NumPy 2.1 or less')")
+    env = {"PYTHONPATH": f"other{os.pathsep}{ROOT}"}
+    assert compiles(env=env) == 0
+    Path("other/numba-0.1.dist-info").mkdir()
+    Path("other/numba-0.1.dist-info/METADATA").write_text("Name: numba\nVersion: 0.1\n")
+    assert "cannot be built: Numba needs NumPy" in finished(*JOB, env=env, status=1)[1]
+
+
+def test_an_unusable_cache_folder_is_said_and_nothing_takes_its_place():
     Path("cache").touch()
     Path("tmp").mkdir()
-    env = {"TMPDIR": str(Path("tmp").absolute())}
-    assert [compiles(env=env), compiles(env=env)] == [1, 0]
-    next(Path("tmp").iterdir()).chmod(0o777)  # anybody could have put code there
-    assert compiles(env=env) == 1
+    _, err = finished(*JOB, env={"TMPDIR": str(Path("tmp").absolute())})
+    assert "every run compiles it" in err and "once" not in err
+    assert not os.listdir("tmp")
+
+
+@pytest.mark.parametrize("place", ["cache/ckpt-convert", "cache/ckpt-convert/k", None])
+def test_what_another_user_could_have_written_is_not_read(monkeypatch, place):
+    kernel_store.save("k", b"code")
+    assert kernel_store.read("k") == b"code"
+    if place:
+        os.chmod(place, 0o770)
+    else:
+        monkeypatch.setattr(os, "getuid", lambda real=os.getuid: real() + 1)
+    assert kernel_store.read("k") is None
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the usual folder is Linux's")
+def test_the_folder_follows_the_environment(monkeypatch, tmp_path):
+    for variable in ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.setenv(variable, str(tmp_path / variable))
+    for variable, below in (("NUMBA_CACHE_DIR", ""), ("XDG_CACHE_HOME", ""), ("HOME", ".cache")):
+        kernel_store.save("k", b"code")
+        assert Path(variable, below, "ckpt-convert/k").exists()
+        monkeypatch.delenv(variable)
+
+
+def test_without_a_compiler_a_twin_steps_in_or_the_cause_is_named():
+    off = {"NUMBA_DISABLE_JIT": "1"}
+    _, err = finished(*JOB, env=off, status=1)
+    assert "NUMBA_DISABLE_JIT is set" in err and "compiling" not in err
+    x = seeded(2048, 2048).bfloat16()  # enough for kernels
+    finished(saved({"a": x, "b": x}), "out.gguf", "--tensor-type-rules", "a=q8_0,b=f16", env=off)
+    found = Gguf("out.gguf").tensors
+    assert found["a"].data.tobytes() == ggml_peer.quantize(x.float().numpy(), DType.Q8_0).tobytes()
+    assert found["b"].data.tobytes() == x.half().numpy().tobytes()

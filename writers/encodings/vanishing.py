@@ -1,0 +1,74 @@
+"""Noticing a tensor whose values mostly became zeros.
+
+It looks at evenly spaced blocks, or at all of a small tensor. They are picked by their place in the tensor and
+judged one by one, so the result depends on neither threads nor chunks.
+"""
+
+import math
+import threading
+
+import numpy as np
+
+from readers.tensors.decode import decode
+from readers.tensors.dtypes import Array, DType
+from readers.tensors.tensor import Shape
+
+SAMPLED_VALUES = 4096
+SAMPLED_BLOCKS = 128
+WIDEST_STRIDE = 1000  # so that a sparse tensor still shows some of its values
+FEWEST_SAMPLED = 8  # lost values, before a sample may speak for its tensor
+
+# A quantizer rounds a block's small values to zero by design, and in a heavy-tailed block that can be most of them.
+# So its zeros count only in blocks that lose nearly everything: to an outlier, or to a scale too small for float16.
+WIPED_SHARE = 0.9
+SMALL_BESIDE_PEAK = 1 / 8
+SMALL_FOR_A_SCALE = 2.0**-16
+
+
+class Tally:
+    """Of one pass over a tensor that is being encoded as `dtype`."""
+
+    __slots__ = ("_dtype", "_lost", "_nonzero", "_stride")
+    _lock = threading.Lock()
+
+    def __init__(self, dtype: DType, shape: Shape) -> None:
+        self._dtype, self._nonzero, self._lost = dtype, 0, 0
+        blocks = math.prod(shape) // dtype.block
+        stride = blocks // (SAMPLED_BLOCKS if dtype.is_quantized else SAMPLED_VALUES)
+        self._stride = min(max(stride, 1), WIDEST_STRIDE)
+        while blocks and math.gcd(self._stride, blocks) > 1:  # or it would meet some columns only
+            self._stride += 1
+
+    def add(self, start: int, values: Array, encoded: memoryview) -> None:
+        dtype = self._dtype
+        sample = slice(-(start // dtype.block) % self._stride, None, self._stride)
+        if dtype.is_quantized:
+            before = values.reshape(-1, dtype.block)[sample]
+            after = np.frombuffer(encoded, np.uint8).reshape(-1, dtype.block_nbytes)[sample]
+            nonzero, lost = _lost_in_blocks(before, after, dtype)
+        else:
+            codes = np.frombuffer(encoded, f"u{dtype.block_nbytes}")[sample]
+            nonzero = int(np.count_nonzero(values[sample]))
+            lost = nonzero - int(np.count_nonzero(codes << 1))  # without the sign
+        with self._lock:
+            self._nonzero += nonzero
+            self._lost += lost
+
+    def lost_share(self) -> float:
+        """Of the values that were not zero."""
+        is_telling = self._lost >= (1 if self._stride == 1 else FEWEST_SAMPLED)
+        return self._lost / self._nonzero if is_telling else 0.0
+
+
+def _lost_in_blocks(before: Array, after: Array, dtype: DType) -> tuple[int, int]:
+    """How many values were not zero, and how many of them are lost. Only a block that may be wiped is decoded."""
+    sizes = np.abs(before)
+    is_nonzero = sizes > 0
+    small = np.maximum(sizes.max(axis=1, keepdims=True) * SMALL_BESIDE_PEAK, SMALL_FOR_A_SCALE)
+    counts = is_nonzero.sum(axis=1)
+    may_be_wiped = (sizes > small).sum(axis=1) < (1 - WIPED_SHARE) * counts
+    if not may_be_wiped.any():
+        return int(counts.sum()), 0
+    decoded = decode(dtype, after[may_be_wiped]).reshape(-1, dtype.block)
+    zeroed = ((decoded == 0) & is_nonzero[may_be_wiped]).sum(axis=1)
+    return int(counts.sum()), int(zeroed[zeroed >= WIPED_SHARE * counts[may_be_wiped]].sum())
