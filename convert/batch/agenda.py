@@ -37,7 +37,7 @@ def _refuse_shared_outputs(places: Mapping[FoundModel, Path]) -> None:
         sharing[os.path.normcase(_resolved(place))].append(quoted(model.source))
     clashes = [f"{' and '.join(names)} -> {Path(place).name}" for place, names in sharing.items() if len(names) > 1]
     if clashes:
-        cause = "nothing was converted, as these inputs would share an output; rename one, or run them apart:"
+        cause = "nothing was converted, as these inputs would share an output; rename one, or give each its --out-dir:"
         raise OutputError(cause, choices=clashes)
 
 

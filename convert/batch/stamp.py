@@ -1,25 +1,46 @@
-"""The record by which a batch knows that an output is its own, and up to date."""
+"""The record by which a batch knows that an output is its own, what it was made from, and whether it is up to date.
+
+It holds only digests, so that no path or time can be read from an output.
+"""
 
 import hashlib
 import json
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from convert.options import OPTIONS, Options
 from convert.planning.plan import Plan
 from convert.precision.mixes import TypeRequest
-from readers.blobs.blob import Blob
+from convert.version import VERSION as RELEASE
+from readers.blobs.files import FileBlob
 from readers.blobs.session import Session
 from readers.errors import ConvertError
 from readers.json_text import parse_json
 from readers.opening import paths
 from writers import output
+from writers.formats.safetensors_file import index_path
 
 KEY = "ckpt_convert.stamp"
-VERSION = 1
+VERSION = 2
 ENDS_BYTES = 1 << 16
+
+
+class Stamp(NamedTuple):
+    """Version 1 has only a `digest`, of other facts, so its outputs are ours and out of date."""
+
+    version: int
+    digest: str | None  # of all that decides the output
+    place: str | None  # of the way from the output to its source
+    inputs: str | None  # of the input files as they were
+
+    def as_text(self) -> str:
+        return json.dumps(self._asdict())
+
+    def has_source_of(self, other: "Stamp") -> bool:
+        """An input may be replaced in its place, or be moved as it is. Version 1 did not record its source."""
+        return self.version == 1 or self.place == other.place or self.inputs == other.inputs
 
 
 def _as_text(value: object) -> str:
@@ -31,8 +52,12 @@ def _as_text(value: object) -> str:
     raise TypeError(f"a stamp cannot record a {type(value).__name__}")
 
 
+def _digest(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=_as_text).encode()).hexdigest()
+
+
 def _described(options: Options) -> dict[str, Any]:
-    """Whatever changes the output, less any path. Defaults are left out, so a new option outdates nothing."""
+    """Whatever changes the output, less any path."""
     defaults, described = Options(), {}
     for name, option in OPTIONS.items():
         value = getattr(options, name)
@@ -41,32 +66,56 @@ def _described(options: Options) -> dict[str, Any]:
     return described
 
 
-def _ends(file: Blob) -> bytes:
-    """Most formats start with their header; a zip ends with its directory, checksums included."""
-    return file.read(0, ENDS_BYTES) + file.read(max(ENDS_BYTES, file.size - ENDS_BYTES), ENDS_BYTES)
+def _state(file: FileBlob) -> tuple[int, int, int, str]:
+    """No program can set the change time, so it tells a file from one that was moved or copied over it.
+
+    The ends are for file systems with coarse times: most formats start with their header, and a zip ends with its
+    checksums. The inode is left out, since some file systems number their files anew at each mount.
+    """
+    ends = file.read(0, ENDS_BYTES) + file.read(max(ENDS_BYTES, file.size - ENDS_BYTES), ENDS_BYTES)
+    return file.size, file.status.st_mtime_ns, file.status.st_ctime_ns, hashlib.sha256(ends).hexdigest()
 
 
-def make(plan: Plan, options: Options, session: Session) -> str:
-    # The header's content, however long it is.
-    listing = [(entry.source_name, entry.source_type.name, entry.tensor.shape) for entry in plan.entries]
-    files = [(file.size, hashlib.sha256(_ends(file)).hexdigest()) for file in session.files.values()]
-    text = json.dumps([_described(options), files, listing], sort_keys=True, default=_as_text)
-    return json.dumps({"version": VERSION, "digest": hashlib.sha256(text.encode()).hexdigest()})
+def _way(destination: Path, source: Path) -> str:
+    """The same from any working folder, and wherever the two are mounted."""
+    # A link to a file is itself the source, as in a model hub's cache, where it leads to each new revision.
+    real = source.resolve() if source.is_dir() else source.parent.resolve() / source.name
+    try:
+        return Path(os.path.relpath(real, destination.parent.resolve())).as_posix()
+    except ValueError:  # on another drive
+        return real.as_posix()
 
 
-def read(destination: Path) -> str | None:
-    """The stamp of a whole, readable output, if it has one of a version that we know."""
+def make(plan: Plan, destination: Path, options: Options, session: Session) -> Stamp:
+    source, member = paths.split_member(plan.source)
+    inputs = _digest(list(map(_state, session.files.values())), member)
+    listing = [(entry.tensor.name, entry.tensor.dtype.name, entry.tensor.shape) for entry in plan.entries]
+    # Any release may have corrected what it writes.
+    digest = _digest(RELEASE, _described(options), inputs, listing)
+    return Stamp(VERSION, digest, _digest(_way(destination, source), member), inputs)
+
+
+def _in_file(path: Path) -> Stamp | None:
     try:
         with Session() as session:
-            first, *_ = output.existing(destination, sharded=False) or [destination]
-            text = paths.read_path(os.fspath(first), session).metadata.get(KEY)
+            text = paths.read_path(os.fspath(path), session).metadata.get(KEY)
         record = parse_json(text, "its stamp") if isinstance(text, str) else None
     except ConvertError:
         return None
-    return text if isinstance(record, dict) and record.get("version") == VERSION else None
+    if not isinstance(record, dict) or record.get("version") not in (1, VERSION):
+        return None
+    return Stamp(record["version"], record.get("digest"), record.get("place"), record.get("inputs"))
 
 
-def on_first_shard(destination: Path) -> bool:
-    """Whether shards that have no index beside them carry a stamp."""
-    shards = output.existing(destination, sharded=True)
-    return bool(shards) and read(shards[0]) is not None
+def read(destination: Path) -> Stamp | None:
+    """The stamp of a whole, readable output, if it has one of a version that we know."""
+    first, *_ = output.existing(destination, sharded=False) or [destination]
+    return _in_file(first)
+
+
+def on_first_shard(destination: Path) -> Stamp | None:
+    """That of shards that have lost their index, or one of their number."""
+    if os.path.lexists(destination):  # a whole file is there too, and is not ours to replace on the shards' word
+        return None
+    shards = [file for file in output.existing(destination, sharded=True) if file != index_path(destination)]
+    return _in_file(shards[0]) if shards else None

@@ -9,9 +9,12 @@ from typing import Any, TypeAlias
 
 from convert import job
 from convert.batch import stamp
+from convert.batch.stamp import Stamp
+from convert.checking.compare import require_match
 from convert.options import Options
-from convert.planning.plan import make_plan
-from readers.errors import ConvertError, OutputError
+from convert.planning.plan import Plan, make_plan
+from readers.blobs.session import Session
+from readers.errors import ConvertError, InputError, OutputError
 from writers import output
 from writers.workers import Progress
 
@@ -32,24 +35,55 @@ class Outcome:
 Start: TypeAlias = Callable[[str, Path, Progress], Future[Outcome]]
 
 
+def _stamped(plan: Plan, record: Stamp) -> Plan:
+    return replace(plan, metadata=plan.metadata | {stamp.KEY: record.as_text()})
+
+
+def _may_replace(destination: Path, found: Stamp | None, wanted: Stamp, options: Options) -> bool:
+    """Whether there is an earlier output of this source. Refuses what is another's, unless under --force."""
+    if options.force:
+        return True
+    exists = bool(output.existing(destination, sharded=False))
+    if found is None and (exists or options.max_shard_size):
+        found = stamp.on_first_shard(destination)
+    if found is None and exists:
+        raise OutputError("it exists and has no batch stamp; pass --force to replace it", path=str(destination))
+    if found and not found.has_source_of(wanted):
+        cause = "it was made from another source; choose another --out-dir, or pass --force to replace it"
+        raise OutputError(cause, path=str(destination))
+    return found is not None
+
+
+def _is_sound(plan: Plan, destination: Path, options: Options, session: Session, progress: Progress | None) -> bool:
+    """Its stamp says that this release made it, so it must have the very bytes."""
+    try:
+        require_match(plan, plan.files(destination, options.max_shard_size), options.threads, progress)
+    except (InputError, OutputError):  # if the input is at fault, converting it says so
+        return False
+    session.finish_checks()
+    session.require_unchanged()
+    return True
+
+
 def _convert(source: str, place: str, options: Options, progress: Progress | None) -> Outcome:
     started, destination = time.perf_counter(), Path(place)
+    if not options.dry_run:
+        output.recover(destination)
     with job.session_for(options, destination) as session:
         plan = make_plan(source, options.format_for(destination), options, session, whole_set=True)
-        wanted = stamp.make(plan, options, session)
-        if old := output.existing(destination, sharded=False):
-            found = stamp.read(destination)
-            newest = max(file.status.st_mtime_ns for file in session.files.values())
-            if found == wanted and all(file.stat().st_mtime_ns >= newest for file in old):
+        wanted, found = stamp.make(plan, destination, options, session), stamp.read(destination)
+        warnings = []
+        if found and found.digest == wanted.digest:
+            if not options.verify:
                 return Outcome(source, place, "skipped", "up to date")
-            if found is None and not options.force:
-                raise OutputError("it exists and has no batch stamp; pass --force to replace it", path=place)
-        # Shards without their index are what an interrupted run of ours leaves.
-        if old or (options.max_shard_size and stamp.on_first_shard(destination)):
-            options = replace(options, force=True)
-        stamped = replace(plan, metadata=plan.metadata | {stamp.KEY: wanted})
-        report = job.carry_out(stamped, destination, options, session, progress, started, makes_folder=True)
-    return Outcome(source, place, "planned" if options.dry_run else "converted", "", report.nbytes, report.warnings)
+            if _is_sound(_stamped(plan, found), destination, options, session, progress):
+                return Outcome(source, place, "skipped", "up to date, and verified")
+            warnings.append(f"the earlier {destination.name} failed verification")
+        options = replace(options, force=_may_replace(destination, found, wanted, options))
+        plan = _stamped(plan, wanted)
+        report = job.carry_out(plan, destination, options, session, progress, started, makes_folder=True)
+    status = "planned" if options.dry_run else "converted"
+    return Outcome(source, place, status, "", report.nbytes, warnings + report.warnings)
 
 
 def convert_one(source: str, place: str, typed: Mapping[str, Any], progress: Progress | None = None) -> Outcome:

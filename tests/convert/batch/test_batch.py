@@ -1,5 +1,7 @@
+import hashlib
 import json
 import os
+import re
 import shutil
 import signal
 import time
@@ -9,6 +11,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from convert.batch import stamp
 from tests.support import assert_same, metadata_in, saved, seeded, spawn, tensors_in
 
 WEIGHTS = {"a.weight": seeded(4, 32), "b.weight": seeded(4, 32, seed=1)}
@@ -65,13 +68,94 @@ def test_only_what_is_out_of_date_is_converted(batch, to, options):
     assert statuses("--type", "f16") == ["converted", "converted"]
 
 
-def test_version_1_of_the_stamp(batch):
-    """Were the digest to change, every user's mirror would be converted again."""
-    header = b'{"w":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}'
-    Path("a.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + b"x")
-    batch("a.safetensors", "--type", "f16")
-    stamp = json.loads(metadata_in("out/a.safetensors")["ckpt_convert.stamp"])
-    assert stamp == {"version": 1, "digest": "5d535e9eba90e4e7b61b1611736565015b90778537366553a0e5f0913336bf0e"}
+@pytest.mark.parametrize("options", [[], ["--type", "bf16"]])
+def test_version_1_of_the_stamp_is_ours_and_out_of_date(batch, options):
+    os.mkdir("out")
+    text = '{"version": 1, "digest": "5d535e9eba90e4e7b61b1611736565015b90778537366553a0e5f0913336bf0e"}'
+    save_file(WEIGHTS, "out/a.safetensors", {"ckpt_convert.stamp": text})
+    assert batch(saved(WEIGHTS, "a.pth"), *options) == {"a.pth": "converted"}
+    assert batch("a.pth", *options) == {"a.pth": "skipped"}
+
+
+def test_version_2_of_the_stamp(batch):
+    """Were `place` to change, users would need --force for their own mirrors."""
+    batch(saved(WEIGHTS, "in/a.pth"))
+    record = json.loads(metadata_in("out/a.safetensors")["ckpt_convert.stamp"])
+    assert record.pop("version") == 2 and record["place"] == hashlib.sha256(b'["../in/a.pth", null]').hexdigest()
+    assert all(re.fullmatch("[0-9a-f]{64}", record[key]) for key in record) and len(record) == 3
+
+
+def test_a_new_release_converts_again(batch, monkeypatch):
+    batch(saved(WEIGHTS, "a.pth"))
+    monkeypatch.setattr(stamp, "RELEASE", "99")
+    assert batch("a.pth") == {"a.pth": "converted"}
+
+
+@pytest.mark.parametrize("options", [[], ["--max-shard-size", 600]])
+def test_the_output_of_another_source_needs_force(cli, batch, options):
+    saved(WEIGHTS, "cats/model.pth")
+    saved({name: -x for name, x in WEIGHTS.items()}, "dogs/model.pth")
+    batch("cats", *options)
+    for _ in range(2):
+        before = files("out")
+        err = cli("batch", "dogs", "--out-dir", "out", "--to", "safetensors", *options, status=1).err
+        assert "another source" in err and files("out") == before
+        Path("out/model.safetensors.index.json").unlink(missing_ok=True)
+    assert batch("dogs", "--force", *options) == {"dogs/model.pth": "converted"}
+    assert batch("cats", *options, status=1) == {"cats/model.pth": "failed"}
+
+
+@pytest.mark.parametrize("move", [os.replace, shutil.copy2])
+def test_an_input_with_the_same_size_ends_and_date_is_noticed(batch, move):
+    first, second = seeded(3, 20_000), seeded(3, 20_000)
+    second[1, 10_000] += 1
+    for name, x in (("a.sft", first), ("other", second)):
+        save_file({"w": x}, name)
+        os.utime(name, (1, 1))
+    batch("a.sft")
+    time.sleep(0.02)  # the clock of file times is coarse
+    move("other", "a.sft")
+    assert batch("a.sft") == {"a.sft": "converted"}
+    assert_same(tensors_in("out/a.safetensors"), {"w": second})
+
+
+def test_a_mirror_survives_other_spellings_and_moves(batch):
+    def status(*arguments, out):
+        (only,) = batch(*arguments, out=out).values()
+        return only
+
+    saved(WEIGHTS, "top/in/a.pth")
+    os.symlink("top", "link")
+    assert status("top/in", out="top/out") == "converted"
+    os.chdir("top/in")
+    assert status(".", out="../out") == "skipped"
+    assert status(os.path.abspath("a.pth"), "--type", "f16", out="../../link/out") == "converted"
+    os.chdir("../..")
+    shutil.copytree("top", "copy")
+    assert status("copy/in", out="copy/out") == "converted"
+    os.rename("top/in", "top/renamed")
+    assert status("top/renamed", "--type", "f16", "--verify", out="top/out") == "skipped"
+
+
+@pytest.mark.parametrize(("to", "options"), [("gguf", ["--type", "q8_0"]), ("safetensors", ["--max-shard-size", 600])])
+def test_verify_checks_what_is_skipped(batch, to, options):
+    saved(WEIGHTS, "in/a.pth")
+    saved(WEIGHTS, "in/b.pth")
+    batch("in", *options, to=to)
+    sound = files("out")
+    victim = max(Path("out").glob(f"b*.{to}"))
+    data = bytearray(victim.read_bytes())
+    data[-40] ^= 1
+    victim.write_bytes(data)
+    assert batch("in", *options, "--verify", to=to) == {"in/a.pth": "skipped", "in/b.pth": "converted"}
+    assert files("out") == sound
+
+
+def test_a_lost_shard_is_written_again(batch):
+    batch(saved(WEIGHTS, "a.pth"), "--max-shard-size", 600)
+    sound = files("out")
+    os.remove("out/a-00002-of-00002.safetensors")
+    assert batch("a.pth", "--max-shard-size", 600) == {"a.pth": "converted"} and files("out") == sound
 
 
 def test_a_file_without_a_stamp_needs_force(batch):
