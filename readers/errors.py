@@ -49,6 +49,10 @@ class UsageError(ConvertError):
     """An option is malformed, or contradicts another."""
 
 
+class StillRunningError(ConvertError):
+    """The run was interrupted, and work on other machines could not be stopped."""
+
+
 def damaged(what: str) -> InputError:
     return InputError(f"the file is damaged: {what}; {DOWNLOAD_AGAIN}")
 

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from convert.batch.agenda import make_agenda
-from convert.batch.cluster import on_cluster
 from convert.batch.task import Outcome, Start, convert_one
 from convert.batch.walk import FoundModel
 from convert.options import Options
@@ -33,6 +32,8 @@ def _on_threads(count: int, typed: Mapping[str, Any]) -> Iterator[Start]:
 def _outcome(future: futures.Future[Outcome], model: FoundModel, place: Path) -> Outcome:
     try:
         return replace(future.result(), source=model.source, output=str(place))
+    except ImportError as error:  # a worker that joined after the batch began
+        return Outcome(model.source, str(place), "failed", f"its worker lacks a package ({error}); install it there")
     except (Exception, futures.CancelledError) as error:  # such as a file that kills every worker that tries it
         return Outcome(model.source, str(place), "failed", f"its worker failed: {error!r}")
 
@@ -82,6 +83,8 @@ def run_batch(
     format = Options.parse(typed).format_for(Path(f"model.{suffix}"))
     places, refused = make_agenda(sources, folder, format)
     if scheduler:
+        from convert.batch.cluster import on_cluster
+
         workers, at_once = on_cluster(scheduler, typed), jobs or len(places)
     else:
         threads = jobs or min(2, cores())

@@ -65,7 +65,7 @@ def _dispatch(arguments: list[str], name: str) -> int:
 
 def run(arguments: list[str], name: str = "convert") -> int:
     from convert.cli import terminal
-    from readers.errors import ConvertError, UsageError
+    from readers.errors import ConvertError, StillRunningError, UsageError
     from readers.text import printable
 
     status = 1
@@ -73,6 +73,8 @@ def run(arguments: list[str], name: str = "convert") -> int:
         if (status := _dispatch(arguments, name)) != INTERRUPTED:
             return status
         message = "interrupted; nothing was left half written"
+    except StillRunningError as error:
+        message, status = f"interrupted; {error}", INTERRUPTED
     except ConvertError as error:
         message = f"error: {error}"
         status = WRONG_USAGE if isinstance(error, UsageError) else 1
