@@ -2,6 +2,7 @@
 
 import os
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from convert.checking import compare
@@ -11,9 +12,14 @@ from convert.planning.reporting import report_of
 from convert.report import Report
 from readers.blobs.session import Session
 from readers.errors import OutputError, blame
+from readers.text import counted, size_text
 from writers import output
+from writers.address_space import spare_bytes
 from writers.formats.layout import Layout
 from writers.workers import Progress
+
+REOPENING_BYTES_A_TENSOR = 800  # with the next, a fifth above what safetensors takes for 480,000
+REOPENING_HEADER_COPIES = 4
 
 
 def session_for(options: Options, destination: Path) -> Session:
@@ -30,6 +36,25 @@ def run(source: str, destination: Path, options: Options, progress: Progress | N
 
 def _input_statuses(session: Session) -> list[os.stat_result]:
     return [file.status for file in session.files.values()]
+
+
+def _require_room_to_reopen(layout: Layout) -> None:
+    """A finished file is reopened by its format's library, which may abort the process if it runs out of memory."""
+    needed = REOPENING_BYTES_A_TENSOR * len(layout.placed) + REOPENING_HEADER_COPIES * len(layout.header)
+    if needed > (spare := spare_bytes()):
+        raise OutputError(
+            f"out of memory: checking a file of {counted(len(layout.placed), 'tensor')} takes about "
+            f"{size_text(needed)}, and the limit leaves {size_text(spare)}; raise it (`ulimit -v`), or take fewer "
+            "tensors with --include"
+        )
+
+
+def _guarded(layout: Layout) -> Layout:
+    def check(path: Path) -> bool:
+        _require_room_to_reopen(layout)  # threads and kernels have taken their share by then
+        return layout.check(path)
+
+    return replace(layout, check=check)
 
 
 def _rehearse(
@@ -74,7 +99,7 @@ def carry_out(
         with blame(plan.source):
             warnings += output.write(
                 destination,
-                files,
+                {path: _guarded(layout) for path, layout in files.items()},
                 _input_statuses(session),
                 force=options.force,
                 threads=options.threads,

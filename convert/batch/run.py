@@ -32,6 +32,8 @@ def _on_threads(count: int, typed: Mapping[str, Any]) -> Iterator[Start]:
 def _outcome(future: futures.Future[Outcome], model: FoundModel, place: Path) -> Outcome:
     try:
         return replace(future.result(), source=model.source, output=str(place))
+    except MemoryError:
+        return Outcome(model.source, str(place), "failed", "out of memory; raise the memory limit, or pass --jobs 1")
     except ImportError as error:  # a worker that joined after the batch began
         return Outcome(model.source, str(place), "failed", f"its worker lacks a package ({error}); install it there")
     except (Exception, futures.CancelledError) as error:  # such as a file that kills every worker that tries it
