@@ -16,6 +16,7 @@ from convert.planning.plan import Plan, make_plan
 from readers.blobs.session import Session
 from readers.errors import ConvertError, InputError, OutputError
 from writers import output
+from writers.encodings.encode import watching_for_zeros
 from writers.workers import Progress
 
 
@@ -76,8 +77,10 @@ def _convert(source: str, place: str, options: Options, progress: Progress | Non
         if found and found.digest == wanted.digest:
             if not options.verify:
                 return Outcome(source, place, "skipped", "up to date")
-            if _is_sound(_stamped(plan, found), destination, options, session, progress):
-                return Outcome(source, place, "skipped", "up to date, and verified")
+            with watching_for_zeros([entry.tensor for entry in plan.entries]) as about_zeros:
+                is_sound = _is_sound(_stamped(plan, found), destination, options, session, progress)
+            if is_sound:
+                return Outcome(source, place, "skipped", "up to date, and verified", warnings=about_zeros)
             warnings.append(f"the earlier {destination.name} failed verification")
         options = replace(options, force=_may_replace(destination, found, wanted, options))
         plan = _stamped(plan, wanted)

@@ -5,21 +5,24 @@ The output must have what the input or --metadata gave it. It may have more: a b
 """
 
 import itertools
-import json
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from convert.options import Options
 from convert.planning.plan import Plan
 from readers import structure
+from readers.blobs.blob import Blob, MemoryBlob
+from readers.blobs.session import Session
 from readers.errors import InputError
 from readers.json_text import parse_json
 from readers.metadata import QUANTIZED_LAYERS, Metadata, describes_bytes
+from readers.opening import detect
 from readers.text import shorten
 from writers.formats.gguf_file import ARCHITECTURE
 
 _RECORDS = (structure.KEY, QUANTIZED_LAYERS)  # JSON without which the tensors mean less, or something else
-_FRAMEWORK = "format"  # always `pt` in safetensors that we write
+_FRAMEWORK = "format"  # ours to set in safetensors, whatever the input had
 
 
 @dataclass(frozen=True)
@@ -28,10 +31,10 @@ class KeyProblem:
     problem: str
 
 
-def _text(value: Any) -> str:
-    """As a format that holds only text stores it."""
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return text.encode("utf-8", "backslashreplace").decode()
+def _as_stored(plan: Plan, like: Blob) -> Metadata:
+    """The plan's metadata as it reads back from a file of its format, which has types of its own, or only text."""
+    (layout,) = plan.format.files(Path(), [[]], plan.metadata).values()
+    return detect.read_blob(MemoryBlob(like, layout.header)).metadata
 
 
 def _parsed(value: Any) -> Any:
@@ -68,19 +71,22 @@ def _problem(key: str, expected: Metadata, found: Metadata) -> str | None:
         if expected.gguf_bytes[key] == found.gguf_bytes[key]:
             return None
         return _difference(expected[key], found[key]) or "its type has changed"
-    if _text(expected[key]) == _text(found[key]):
+    if expected[key] == found[key]:
         return None
-    if key in _RECORDS or not isinstance(expected[key], str):
+    if key in _RECORDS:
         return _difference(_parsed(expected[key]), _parsed(found[key]))
     return _difference(expected[key], found[key])
 
 
-def compare_metadata(plan: Plan, found: Metadata, options: Options) -> tuple[list[KeyProblem], list[str]]:
+def compare_metadata(
+    plan: Plan, found: Metadata, options: Options, session: Session
+) -> tuple[list[KeyProblem], list[str]]:
     """Mismatches, and warnings."""
     problems: list[KeyProblem] = []
     warnings: list[str] = []
     is_labelled = plan.model is not None and plan.format.has_standard_keys and bool(plan.target.label(plan.model))
-    for key in plan.metadata:
+    expected = _as_stored(plan, next(iter(session.files.values())))
+    for key in expected:
         is_asked = key in options.metadata
         if key == _FRAMEWORK and not plan.format.has_standard_keys:
             continue
@@ -89,7 +95,7 @@ def compare_metadata(plan: Plan, found: Metadata, options: Options) -> tuple[lis
         # Earlier releases stored what --metadata gave as text, whatever the key's type.
         if is_asked and found.get(key) == options.metadata[key]:
             continue
-        if not (problem := _problem(key, plan.metadata, found)):
+        if not (problem := _problem(key, expected, found)):
             continue
         is_carried = key in plan.opened.contents.metadata and not (key == ARCHITECTURE and is_labelled)
         if is_asked or key in _RECORDS or (is_carried and key not in found):

@@ -24,6 +24,7 @@ from readers.opening import paths
 from readers.tensors.decode import UNDECODABLE, decode
 from readers.tensors.tensor import TensorStorage
 from readers.tree import Tree
+from writers.encodings.encode import watching_for_zeros
 from writers.formats import safetensors_file
 from writers.formats.gguf_file import IMATRIX_COUNT
 from writers.formats.known import format_of
@@ -121,8 +122,10 @@ def verify_pair(
         plan = _plan_for(written, source, options, session, whole_set)
         lacks_matrix = IMATRIX_COUNT in written.metadata and IMATRIX_COUNT not in plan.metadata
         with blame(source):
-            verdict.tensors = compare(plan, found, options.threads, progress, has_unknown_matrix=lacks_matrix)
+            with watching_for_zeros([entry.tensor for entry in plan.entries]) as about_zeros:
+                verdict.tensors = compare(plan, found, options.threads, progress, has_unknown_matrix=lacks_matrix)
             session.finish_checks()
+            verdict.metadata, about_metadata = compare_metadata(plan, written.metadata, options, session)
             verdict.left_behind, about_tensors = account.tensors(plan, options, session)
             verdict.unread_files, about_files = account.files([source, *options.joined.values()], session)
         session.require_unchanged()
@@ -130,8 +133,8 @@ def verify_pair(
     verdict.checked = len(verdict.tensors)
     verdict.missing = [name for name in names if name not in found]
     verdict.extra = [name for name in found if name not in names]
-    verdict.metadata, about_metadata = compare_metadata(plan, written.metadata, options)
-    verdict.warnings = session.warnings + cautions(plan.remarks) + about_files + about_tensors + about_metadata
+    verdict.warnings = session.warnings + cautions(plan.remarks)
+    verdict.warnings += about_zeros + about_files + about_tensors + about_metadata
     if lacks_matrix:
         verdict.warnings.append("it was made with an importance matrix; pass that as --imatrix for a closer check")
     problems = verdict.missing, verdict.extra, verdict.metadata, any(result.problem for result in verdict.tensors)

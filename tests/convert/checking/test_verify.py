@@ -153,3 +153,17 @@ def test_a_name_of_250_bytes(cli, verdict):
     source, out = saved(WEIGHTS, "i" * 246 + ".pth"), "o" * 246 + ".sft"
     cli(source, out, "--verify")
     assert verdict(source, out)["ok"] and verdict(out)["ok"]
+
+
+def test_metadata_that_took_its_keys_type_passes(cli, verdict):
+    write_gguf("in.gguf", {"w": seeded(2, 32).numpy()}, fill=lambda writer: writer.add_float32("test.eps", 1))
+    cli("in.gguf", "out.gguf", "--metadata", "test.eps=0.1")
+    assert verdict("in.gguf", "out.gguf", "--metadata", "test.eps=0.1")["ok"]
+    assert not verdict("in.gguf", "out.gguf", "--metadata", "test.eps=0.2", status=1)["ok"]
+
+
+def test_no_verification_is_silent_about_values_that_became_zeros(cli):
+    saved({"faint.weight": torch.full((4, 4), 1e-4)})
+    batch = ["batch", "in.pth", "--out-dir", "out", "--to", "safetensors", "--verify"]
+    for command in (["in.pth", "out.sft", "--verify"], ["verify", "in.pth", "out.sft"], batch, batch):
+        assert "zeros in faint.weight" in cli(*command, "--type", "f8_e4m3").err
