@@ -63,6 +63,14 @@ FILES: dict[str, Callable[[], bytes]] = {
 }
 
 
+def _long_history(folder: Path) -> None:
+    losses = list(np.random.default_rng(0).random(1_000_000))
+    (folder / "in").write_bytes(_saved({"state_dict": {"fc.weight": torch.ones(4, 4)}, "losses": losses}))
+    found = cost([*CONVERT, folder / "in", folder / "history.safetensors"], memory_cap=10**9)
+    row = ("A million numpy losses", f"{found.seconds:.1f}", f"{found.megabytes:.0f}")
+    table("Weights beside a long history", ["History", "Seconds", "Peak RSS, MB"], [row])
+
+
 def run(folder: Path) -> None:
     rows = []
     for name, make in FILES.items():
@@ -71,3 +79,4 @@ def run(folder: Path) -> None:
         rows.append((name, f"{found.seconds:.1f}", f"{found.megabytes:.0f}"))
         goal(f"the limit on {name}", "past the limit" in found.message and found.seconds <= 15)
     table("Refusing a file past a limit", ["Limit", "Seconds", "Peak RSS, MB"], rows)
+    _long_history(folder)

@@ -7,6 +7,7 @@ from typing import Any
 
 from readers.blobs.blob import Blob
 from readers.pickles.data import Call, Dict, Global, Persistent, Py2String, Set, Span
+from readers.pickles.memo import Scalar
 from readers.text import printable, utf8_text
 
 WIDTH = 80
@@ -90,10 +91,13 @@ class _Builder:
         self._blob = blob
         self._open: set[int] = set()
         self._seen: set[int] = set()
+        self._calls: list[Call] = []  # made here, and kept so that their ids stay their own
         self._repeating = self._repeated = 0
 
     def node(self, value: Any) -> _Node:
         self._repeated += bool(self._repeating)
+        if isinstance(value, Scalar):
+            self._calls.append(value := value.call())
         if isinstance(value, Global):
             return printable(f"{value.module}.{value.name}")
         if isinstance(value, Span | str | bytes):

@@ -5,6 +5,7 @@ A zip with one root folder: `data.pkl` is the object, `data/<key>` the raw bytes
 """
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 from readers.blobs import archives
@@ -82,16 +83,24 @@ def _data_was_skipped(archive: Zip, root: str) -> bool:
 
 
 def read(file: Blob) -> Contents:
-    archive, (pickle, _) = _zip(file), find_pickle(file)
+    archive = _zip(file)
+    find_pickle(file)  # refuses the kinds of archive that are not read
     root = root_folder(archive) or ""
+    if skipped := _data_was_skipped(archive, root):
+        file.session.warn(f"{file.name}: {_SKIPPED}")
+    return read_members(archive, root, skipped)
+
+
+def read_members(archive: Mapping[str, Blob], root: str, skipped: bool = False) -> Contents:
+    """`root` is the folder of `data.pkl`, slash included."""
+    pickle = archive[f"{root}data.pkl"]
+    session = pickle.session
 
     def text(name: str) -> str:
         return archive[root + name].read(0, 32).decode("latin1").strip() if root + name in archive else ""
 
     if (order := text("byteorder")) not in ("", "little", "big"):
         raise damaged(f"its byte order is '{order}'")
-    if skipped := _data_was_skipped(archive, root):
-        file.session.warn(f"{file.name}: {_SKIPPED}")
 
     def locate(name: str, nbytes: int) -> Blob:
         if name not in archive:
@@ -100,7 +109,7 @@ def read(file: Blob) -> Contents:
         if member.size < nbytes:
             raise damaged(f"member {name} should have {nbytes:,} bytes and has {member.size:,}")
         if skipped:
-            return _Skipped(file.session, file.name, nbytes)
+            return _Skipped(session, pickle.name, nbytes)
         return member if member.size == nbytes else member.window(0, nbytes, name)
 
     def resolve(reference: Any) -> Any:
@@ -120,13 +129,15 @@ def read(file: Blob) -> Contents:
     try:
         saved, _ = builder.load()
     except PickleError:
-        file.session.finish_checks()  # a bad checksum is the better explanation
+        session.finish_checks()  # a bad checksum is the better explanation
         raise
     if pickle.size < 1 << 26:  # a larger one holds arrays, and is checked as they are read
-        file.session.finish_checks()
+        session.finish_checks()
     version = text("version") or text(".data/version") or None
     if root + "constants.pkl" not in archive:
         return builder.contents("torch zip", saved, version)
     code = {name.removeprefix(root): archive[name] for name in archive if name.startswith(root + "code/")}
     torchscript.restore_modules(builder, {name: blob for name, blob in code.items() if name.endswith(".py")})
+    constants = [archive[name].size for name in archive if name.startswith(root + "constants/")]
+    torchscript.account_for_constants(builder, saved, constants)
     return builder.contents("TorchScript", saved, version)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from readers import limits
+
 
 @dataclass(frozen=True, slots=True)
 class Global:
@@ -57,6 +59,20 @@ class Py2String(bytes):
     """A short Python 2 str."""
 
     __slots__ = ()
+
+
+@dataclass
+class Budget:
+    """Shared by all the pickles of one file."""
+
+    opcodes: int = 0
+    memory: int = 0
+
+    def spend(self, opcodes: int = 0, memory: int = 0) -> None:
+        self.opcodes += opcodes
+        self.memory += memory
+        limits.check(self.opcodes, limits.PICKLE_OPCODES, "pickle opcodes")
+        limits.check(self.memory, limits.PICKLE_MEMORY, "bytes of objects in a pickle")
 
 
 def py2_text(data: bytes) -> str:

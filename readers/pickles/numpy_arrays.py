@@ -1,20 +1,26 @@
-"""numpy arrays and scalars inside a pickle, in any order or byte order."""
+"""numpy arrays and scalars inside a pickle, in any order or byte order; and the frameworks that pickle through them."""
 
 import math
 import re
+import struct
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from readers.errors import InputError, damaged
 from readers.pickles.data import Call
+from readers.pickles.memo import Scalar
 from readers.pickles.python_objects import binary
 from readers.pickles.rebuild import Handler, Rebuilder
 from readers.tensors.dtypes import BY_NUMPY_NAME, BY_TORCH_NAME, DType
 from readers.tensors.strided import strided_source
 from readers.tensors.tensor import Saved, Shape, TensorStorage, checked_sizes, dense_strides
 from readers.tensors.values import ByteSwapped
-from readers.tree import Record
+from readers.tree import Record, Unreadable
+
+_STRUCT_CODES = {"b1": "?", "f2": "e", "f4": "f", "f8": "d"}
+_STRUCT_CODES |= {"i1": "b", "i2": "h", "i4": "i", "i8": "q", "u1": "B", "u2": "H", "u4": "I", "u8": "Q"}
 
 
 def _described(builder: Rebuilder, node: Any) -> tuple[str, bool]:
@@ -29,6 +35,8 @@ def _described(builder: Rebuilder, node: Any) -> tuple[str, bool]:
 
 def _numeric(code: str) -> DType | None:
     """None for text, objects, dates and structures, which are no tensors."""
+    if code.endswith(".bfloat16"):  # jaxlib and TensorFlow had their own, before ml_dtypes
+        return DType.BF16
     if code.startswith("ml_dtypes."):
         dtype = BY_TORCH_NAME.get(code.removeprefix("ml_dtypes."))
         dtype = dtype if dtype and dtype.block == 1 else None
@@ -98,7 +106,47 @@ def _scalar(builder: Rebuilder, call: Call) -> Any:
     return NotImplemented
 
 
+def _layout(dtype: Any) -> struct.Struct | None:
+    match dtype:
+        case Record("numpy.dtype", (str(code), *_), (_, order, *_)) if code in _STRUCT_CODES:
+            return struct.Struct((">" if order == ">" else "<") + _STRUCT_CODES[code])
+    return None
+
+
+def number_of(builder: Rebuilder, scalar: Scalar) -> float | None:
+    """The quick way to a real number. Any other scalar goes through `_scalar`."""
+    if scalar.form not in builder.scalar_layouts:
+        builder.scalar_layouts[scalar.form] = _layout(builder.filled(builder.value(scalar.form.dtype)))
+    layout = builder.scalar_layouts[scalar.form]
+    return layout.unpack(scalar.data)[0] if layout and layout.size == len(scalar.data) else None
+
+
+def _jax_array(builder: Rebuilder, call: Call) -> Any:
+    """JAX passes on the three parts of a numpy array's reduction."""
+    match call.args:
+        case (maker, tuple(arguments), state, _):
+            array = builder.call(Call(maker, arguments, state=state))
+            return array if isinstance(array, TensorStorage | Unreadable) else NotImplemented
+    return NotImplemented
+
+
+def as_paddle_reads(array: TensorStorage) -> TensorStorage:
+    """Paddle has no uint16, and holds bfloat16 in numpy arrays of that type."""
+    return replace(array, dtype=DType.BF16) if array.dtype is DType.U16 else array
+
+
+def _paddle_tensor(builder: Rebuilder, call: Call) -> Any:
+    """Outside a bare state dict, Paddle pickles a tensor as a call of `tuple` on its inner name and its array."""
+    match call.args:
+        case ((str(), Call() as array),) if isinstance(tensor := builder.value(array), TensorStorage):
+            return as_paddle_reads(tensor)
+    return NotImplemented
+
+
+JAX_MAKERS = ("jax._src.array._reconstruct_array", "jax._src.device_array.reconstruct_device_array")
 HANDLERS: dict[str, Handler] = {
+    **dict.fromkeys(JAX_MAKERS, _jax_array),
+    "builtins.tuple": _paddle_tensor,
     "numpy.core.multiarray._reconstruct": _reconstruct,
     "numpy.core.numeric._frombuffer": _from_buffer,
     "numpy.core.multiarray.scalar": _scalar,

@@ -4,22 +4,24 @@ The opcodes are described in CPython's Lib/pickletools.py.
 """
 
 import codecs
-import gc
+import re
 import struct
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from readers import limits
 from readers.blobs.blob import Blob
 from readers.errors import DOWNLOAD_AGAIN, InputError
-from readers.pickles.data import Call, Dict, Global, Persistent, Py2String, Set, Span
+from readers.pickles.data import Budget, Call, Dict, Global, Persistent, Py2String, Set, Span
+from readers.pickles.memo import Memo
 from readers.text import utf8_text
 
 INLINE_BYTES = 256
 LONGEST_INT_BYTES = 1024
+
+# No pickler writes these escapes, and decoding one would send a warning to the program that we are part of.
+_BAD_ESCAPE = re.compile(rb"""\\(?:[^'"abfnrtvx0-7]|[4-7][0-7]{2})""")
 
 
 @dataclass(frozen=True)
@@ -39,35 +41,8 @@ class PickleError(InputError):
     partial: list[Any]
 
 
-@dataclass
-class Budget:
-    """Shared by all the pickles of one file."""
-
-    opcodes: int = 0
-    memory: int = 0
-
-    def spend(self, opcodes: int = 0, memory: int = 0) -> None:
-        self.opcodes += opcodes
-        self.memory += memory
-        limits.check(self.opcodes, limits.PICKLE_OPCODES, "pickle opcodes")
-        limits.check(self.memory, limits.PICKLE_MEMORY, "bytes of objects in a pickle")
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """The cycle collector would rescan a large graph many times while it is built."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
 def read_pickle(blob: Blob, offset: int = 0, budget: Budget | None = None) -> Pickle:
-    with collector_paused():
-        return _Machine(blob, offset, budget or Budget()).run()
+    return _Machine(blob, offset, budget or Budget()).run()
 
 
 class _Machine:
@@ -79,7 +54,7 @@ class _Machine:
         self.at = 0
         self.stack: list[Any] = []
         self.marks: list[list[Any]] = []
-        self.memo: dict[int, Any] = {}
+        self.memo = Memo(budget)
         self.protocol = 0
         self.globals: dict[Global, Global] = {}
         self.persistent: list[Persistent] = []
@@ -173,8 +148,9 @@ class _Machine:
         line = self.line().rstrip(b"\r")
         if len(line) < 2 or line[0] != line[-1] or line[0] not in b"'\"":
             raise ValueError
-        with warnings.catch_warnings(action="ignore"):
-            return Py2String(codecs.escape_decode(line[1:-1])[0])
+        if _BAD_ESCAPE.search(line[1:-1].replace(b"\\\\", b"_")):
+            raise ValueError
+        return Py2String(codecs.escape_decode(line[1:-1])[0])
 
     def mark(self) -> None:
         self.marks.append(self.stack)
@@ -196,7 +172,9 @@ class _Machine:
         if type(module) is not str or type(name) is not str:
             raise ValueError
         found = Global(module, name)
-        return self.globals.setdefault(found, found)
+        found = self.globals.setdefault(found, found)
+        self.memo.meet(found)
+        return found
 
     def named(self) -> Global:
         return self.name(self.line().decode(), self.line().decode())
@@ -209,9 +187,13 @@ class _Machine:
         return self.persistent[-1]
 
     def put(self, index: int) -> None:
-        if not 0 <= index < 1 << 32:
-            raise ValueError
-        self.memo[index] = self.stack[-1]
+        self.memo.put(index, self.stack[-1], self.base + self.at)
+
+    def get(self, index: int) -> None:
+        value = self.memo.get(index)
+        if value is self.memo.scalar_maker and value and (found := self.memo.scalar_at(self.buffer, self.at, value)):
+            value, self.at = found
+        self.stack.append(value)
 
     def extend(self, items: list[Any]) -> None:
         match self.stack[-1]:
@@ -312,20 +294,20 @@ _ACTIONS: dict[str, tuple[Callable[[_Machine], object], int]] = {
     "l": _push(_Machine.marked, 100),
     "a": (lambda m: m.extend(m.last(1)), 8),
     "e": (lambda m: m.extend(m.marked()), 0),
-    "}": _push(lambda m: Dict([]), 240),
+    "}": _push(lambda m: Dict([]), 160),
     "d": _push(lambda m: Dict(_paired(m.marked())), 180),
-    "s": (lambda m: m.update(m.last(2)), 64),
-    "u": (lambda m: m.update(m.marked()), 0),
+    "s": (lambda m: m.update(m.last(2)), 96),
+    "u": (lambda m: m.update(m.marked()), -64),  # its mark is freed
     "\x8f": _push(lambda m: Set([]), 300),
     "\x90": (lambda m: m.extend(m.marked()), 0),
     "\x91": _push(lambda m: Set(m.marked(), frozen=True), 240),
-    "p": (lambda m: m.put(int(m.line())), 64),
+    "p": (lambda m: m.put(int(m.line())), 8),
     "q": (lambda m: m.put(m.take(1)[0]), 0),
-    "r": (lambda m: m.put(m.number(4)), 64),
-    "\x94": (lambda m: m.put(len(m.memo)), 64),
-    "g": _push(lambda m: m.memo[int(m.line())], 8),
-    "h": _push(lambda m: m.memo[m.take(1)[0]], 8),
-    "j": _push(lambda m: m.memo[m.number(4)], 8),
+    "r": (lambda m: m.put(m.number(4)), 8),
+    "\x94": (lambda m: m.memo.objects.append(m.stack[-1]), 8),
+    "g": (lambda m: m.get(int(m.line())), 8),
+    "h": (lambda m: m.get(m.take(1)[0]), 8),
+    "j": (lambda m: m.get(m.number(4)), 8),
     "c": _push(_Machine.named, 300),
     "\x93": _push(lambda m: m.name(*m.last(2)), 200),
     "\x82": _push(lambda m: m.extension(1), 200),

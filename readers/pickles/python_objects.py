@@ -157,6 +157,7 @@ HANDLERS: dict[str, Handler] = {
     "collections.Counter": _mapping(dict),
     "collections.defaultdict": _mapping(dict, takes_items=False),
     "collections.UserDict": _user_dict,
+    "flax.core.frozen_dict.FrozenDict": _mapping(dict),
     "copyreg._reconstructor": _reconstructor,
     "copyreg.__newobj__": _new_object,
 }

@@ -3,6 +3,7 @@
 A known name selects one of our own functions, which describes the result. Any other call stays a record.
 """
 
+import struct
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -12,16 +13,19 @@ from readers import limits
 from readers.blobs.blob import Blob
 from readers.contents import Contents, SourceText
 from readers.errors import InputError, damaged
-from readers.pickles.data import Call, Dict, Global, Persistent, Py2String, Set, Span, py2_text
-from readers.pickles.opcodes import Budget, Pickle, collector_paused, read_pickle
+from readers.pickles.data import Budget, Call, Dict, Global, Persistent, Py2String, Set, Span, py2_text
+from readers.pickles.memo import Form, Scalar
+from readers.pickles.opcodes import Pickle, read_pickle
 from readers.text import utf8_text
 from readers.tree import LongString, Record, Unreadable
 
 HELD_BYTES = 1 << 16
 KEY_PARTS = 256
+ROW_ITEMS = 64
 
 _OLD_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg", "torch.tensor": "torch._tensor"}
 _PLAIN = frozenset({int, float, str, bool, bytes, type(None)})
+_IN_ROWS = _PLAIN | {Scalar}
 
 # Gives what a call stands for, or NotImplemented if its arguments are not those that the handler knows.
 Handler: TypeAlias = Callable[["Rebuilder", Call], Any]
@@ -36,6 +40,7 @@ class Vocabulary:
     tensor_makers: Collection[str]
     is_ordinary: Callable[[str], bool]
     makes_unknown_tensor: Callable[["Rebuilder", str, Call], bool]
+    number_of: Callable[["Rebuilder", Scalar], float | None]
 
 
 def dotted(name: Global) -> str:
@@ -57,6 +62,8 @@ class Rebuilder:
         self.sources: list[SourceText] = []
         self.records: list[Record] = []
         self._names: dict[Global, Record] = {}
+        self._calls: list[Call] = []  # made here, and kept so that their ids stay their own
+        self.scalar_layouts: dict[Form, struct.Struct | None] = {}
         self._depth = 0
         self._done: dict[int, Any] = {}
         self._unfilled: dict[int, tuple[Any, Any]] = {}
@@ -75,6 +82,7 @@ class Rebuilder:
             self.globals[name] = self.vocabulary.is_ordinary(name)
         root = self._whole(pickle.value)
         self._done.clear()  # ids mean nothing once the pickle is freed
+        self.scalar_layouts.clear()
         return root
 
     def meet(self, pickle: Pickle) -> None:
@@ -83,10 +91,9 @@ class Rebuilder:
 
     def _whole(self, node: Any) -> Any:
         try:
-            with collector_paused():
-                root = self.value(node)
-                while self._unfilled:
-                    self._fill(*self._unfilled.popitem()[1])
+            root = self.value(node)
+            while self._unfilled:
+                self._fill(*self._unfilled.popitem()[1])
         except RecursionError:
             raise limits.past(limits.TUPLE_NESTING, "tuples or calls directly inside each other") from None
         return root
@@ -103,6 +110,8 @@ class Rebuilder:
             return self._names.get(node) or self._names.setdefault(node, Record(dotted(node)))
         if kind is Py2String:
             return py2_text(node)
+        if kind is Scalar and (number := self.vocabulary.number_of(self, node)) is not None:
+            return number
         if id(node) not in self._done:
             self._depth += 1
             if self._depth > limits.TUPLE_NESTING:
@@ -158,10 +167,17 @@ class Rebuilder:
             case Call():
                 self._done[id(node)] = Unreadable("it is defined in terms of itself")
                 return self.call(node)
+            case Scalar():
+                self.budget.spend(memory=600)
+                self._calls.append(node.call())
+                return self.value(self._calls[-1])
             case Persistent():
                 key = self.value(node.id)
                 return self.resolve(key) if self.resolve else Record("persistent_id", (key,))
-            case Dict():
+            case Dict(pairs):
+                if (row := self._row(pairs)) is not None:
+                    return row
+                self.budget.spend(memory=140)
                 return self.later({}, node)
             case Set():
                 return self.make_set(list(map(self.value, node.items)), node.frozen)
@@ -172,6 +188,17 @@ class Rebuilder:
                 data = self.blob.read(offset, nbytes)
                 return data if kind == "bytes" else utf8_text(data) if kind == "text" else py2_text(data)
         return self.later([], node)
+
+    def _row(self, pairs: list[Any]) -> dict[str, Any] | None:
+        """A small dict of numbers and text, as a history has one for each step. Its scalars are freed as it is made."""
+        if len(pairs) > ROW_ITEMS or not set(map(type, pairs[::2])) <= {str} or not set(map(type, pairs)) <= _IN_ROWS:
+            return None
+        for index, item in enumerate(pairs):
+            if type(item) is Scalar and (number := self.vocabulary.number_of(self, item)) is not None:
+                pairs[index] = number
+                self.budget.memory -= 96
+        self.budget.spend(memory=100 + 8 * len(pairs))
+        return dict(zip(pairs[::2], map(self.value, pairs[1::2]), strict=True))
 
     def make_set(self, items: list[Any], frozen: bool) -> Any:
         self.budget.spend(memory=80 * len(items))

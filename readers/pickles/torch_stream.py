@@ -8,7 +8,8 @@ from typing import Any
 
 from readers.blobs.blob import Blob
 from readers.errors import damaged
-from readers.pickles.opcodes import Budget, read_pickle
+from readers.pickles.data import Budget
+from readers.pickles.opcodes import read_pickle
 from readers.pickles.rebuild import Rebuilder
 from readers.pickles.torch_storage import Storage, class_with_source, storage_of
 from readers.tree import Record

@@ -1,31 +1,46 @@
 """TorchScript pickles a module as one flat dict. Its `code/` says which entries are weights."""
 
-import ast
 import re
-import warnings
+from typing import Any
 
 from readers import limits
 from readers.blobs.blob import Blob
 from readers.contents import SourceText
 from readers.errors import damaged
 from readers.pickles.rebuild import Rebuilder
-from readers.text import utf8_text
-from readers.tree import Record
+from readers.text import counted, size_text, utf8_text
+from readers.tree import Record, Tree, Unreadable, attributes
 
-# Only these lines go to `ast`: attribute names such as `0` or `in` make the rest invalid Python.
+# The code is no valid Python, with attribute names such as `0` or `in`, and names are quoted without escapes.
 _DECLARATION = re.compile(r"^class ([^\s(:]+)|^\s+(__parameters__|__buffers__) = (\[.*\])\s*$", re.MULTILINE)
+_NAME = re.compile(r'"([^"]*)"')
+_SCALAR_BYTES = 16
+_FROZEN = (
+    "the module was frozen, which turns its weights into constants without names; "
+    "get the module from before torch.jit.freeze or torch.jit.trace, or its state_dict()"
+)
 
 
 def _names(literal: str) -> list[str]:
     limits.check(len(literal), limits.SOURCE_BYTES, "bytes in a list of TorchScript parameters")
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            node = ast.parse(literal, mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        node = None
-    if not isinstance(node, ast.List):
+    if _NAME.sub("", literal[1:-1]).strip(", "):
         raise damaged("a TorchScript class does not list its parameters")
-    return [item.value for item in node.elts if isinstance(item, ast.Constant) and isinstance(item.value, str)]
+    return _NAME.findall(literal)
+
+
+def account_for_constants(builder: Rebuilder, module: Any, sizes: list[int]) -> None:
+    """Tensors that freezing or tracing wrote into the code, given the bytes of each. Scalars are no weights."""
+    sizes = [nbytes for nbytes in sizes if nbytes > _SCALAR_BYTES]
+    if not sizes:
+        return
+    parameters = (attributes(module) or {}).get("_parameters") if type(module) is Record else None
+    if type(parameters) is dict and not Tree(module).holds_tensors(module):
+        parameters["CONSTANTS"] = Unreadable(_FROZEN)
+    else:
+        builder.blob.session.warn(
+            f"{builder.blob.name}: its code has {counted(len(sizes), 'constant tensor')} ({size_text(sum(sizes))}), "
+            "which state_dict() lacks and which cannot be taken; weights that were frozen are among them"
+        )
 
 
 def restore_modules(builder: Rebuilder, code: dict[str, Blob]) -> None:

@@ -8,7 +8,8 @@ _ORDINARY = python_objects.ORDINARY | numpy_arrays.ORDINARY | torch_tensors.ORDI
 
 VOCABULARY = Vocabulary(
     handlers=_HANDLERS,
-    tensor_makers=torch_tensors.TENSOR_MAKERS,
+    tensor_makers={*torch_tensors.TENSOR_MAKERS, *numpy_arrays.JAX_MAKERS},
     is_ordinary=lambda name: name in _ORDINARY or torch_tensors.is_layer(name),
     makes_unknown_tensor=torch_tensors.makes_unknown_tensor,
+    number_of=numpy_arrays.number_of,
 )
