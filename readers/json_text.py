@@ -10,8 +10,9 @@ from readers.errors import damaged
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
-        if found.setdefault(key, value) != value:
+        if key in found and found[key] is not value and found[key] != value:  # NaN differs from itself
             raise ValueError(f"'{key}' occurs twice")
+        found[key] = value
     return found
 
 

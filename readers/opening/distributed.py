@@ -1,9 +1,9 @@
 """torch.distributed.checkpoint: a folder whose `.metadata` pickle says where each chunk of each tensor is.
 
-Every chunk is a whole torch.save zip at some offset of a `.distcp` file.
+Every chunk is a whole torch.save zip at some offset of a `.distcp` file. With SerializationFormat.SAFETENSORS,
+the tensors of a file all have one offset, where a safetensors file starts that holds them by name.
 """
 
-import math
 from pathlib import Path
 from typing import Any
 
@@ -12,44 +12,19 @@ from readers.blobs.blob import Blob
 from readers.blobs.session import Session
 from readers.contents import Contents
 from readers.errors import InputError, blame, damaged
+from readers.formats import safetensors_file
+from readers.opening import slices
 from readers.opening.detect import read_blob
 from readers.opening.shards import inside_folder, missing
 from readers.pickles.rebuild import Rebuilder
 from readers.pickles.vocabulary import VOCABULARY
-from readers.tensors.strided import Mosaic
-from readers.tensors.tensor import Shape, Source, TensorStorage, checked_sizes
-from readers.tree import Record, Unreadable
-
-CHUNKS_COMPARED = 5000
+from readers.tensors.tensor import Shape, checked_sizes
+from readers.tree import Record
 
 
 def metadata_files(folder: Path) -> list[Path]:
     whole = folder / ".metadata"
     return [whole] if whole.is_file() else sorted(folder.glob("__*.metadata"))
-
-
-def _tensor(shape: Shape, chunks: dict[Shape, Any]) -> Any:
-    pieces: list[tuple[Shape, Shape, Source]] = []
-    for corner, chunk in chunks.items():
-        if not isinstance(chunk, TensorStorage):
-            return chunk if isinstance(chunk, Unreadable) else Unreadable("one of its chunks is no tensor")
-        if not len(corner) == len(chunk.shape) == len(shape):
-            raise damaged("a chunk has the wrong number of axes")
-        if chunk.count and any(at + size > end for at, size, end in zip(corner, chunk.shape, shape, strict=True)):
-            raise damaged("a chunk lies outside the tensor")
-        if chunk.count:
-            pieces.append((corner, chunk.shape, chunk.source))
-    dtypes = {chunk.dtype for chunk in chunks.values()}
-    if len(dtypes) != 1 or sum(math.prod(size) for _, size, _ in pieces) != math.prod(shape):
-        raise InputError("its chunks do not cover it; copy the files of every rank into the folder")
-    (dtype,) = dtypes
-    if len(pieces) <= 1:
-        return TensorStorage("", dtype, shape, pieces[0][2] if pieces else next(iter(chunks.values())).source)
-    limits.check(len(pieces), CHUNKS_COMPARED, "chunks in one tensor")
-    mosaic = Mosaic(dtype, shape, pieces)
-    if mosaic.overlaps() or dtype.block > 1:
-        raise damaged("its chunks overlap")
-    return TensorStorage("", dtype, shape, mosaic)
 
 
 def _nest(flat: dict[str, Any], paths: dict[Any, Any]) -> Any:
@@ -82,23 +57,49 @@ def _nest(flat: dict[str, Any], paths: dict[Any, Any]) -> Any:
     return with_lists(root)
 
 
-def _chunk(folder: Path, session: Session, place: Any) -> Blob:
-    match place:
-        case Record(state={"relative_path": name, "offset": int(offset), "length": int(length), **rest}):
-            if rest.get("transform_descriptors"):
-                raise InputError("its chunks are compressed, which is not read; use torch's dcp_to_torch_save")
-            if not (path := folder / inside_folder(name)).exists():
-                raise missing([name])
-            with blame(str(path)):
-                return session.open(path).window(offset, length, "a chunk")
-    raise damaged("a chunk has no place")
+class _Chunks:
+    """Reads the chunk at each place that the metadata gives."""
+
+    def __init__(self, folder: Path, session: Session) -> None:
+        self._folder = folder
+        self._session = session
+        self._bundles: dict[tuple[Blob, int], tuple[Contents, dict[str, Shape]]] = {}
+        self.globals: dict[str, bool] = {}
+
+    def read(self, name: str, corner: Shape, place: Any) -> Any:
+        match place:
+            case Record(state={"relative_path": file_name, "offset": int(offset), "length": int(length), **rest}):
+                if rest.get("transform_descriptors"):
+                    raise InputError("its chunks are compressed, which is not read; use torch's dcp_to_torch_save")
+                if not (path := self._folder / inside_folder(file_name)).exists():
+                    raise missing([file_name])
+                with blame(str(path), name):
+                    return self._at(self._session.open(path), offset, length, name, corner)
+        raise damaged("a chunk has no place")
+
+    def _at(self, file: Blob, offset: int, length: int, name: str, corner: Shape) -> Any:
+        if (file, offset) not in self._bundles:
+            rest = file.window(offset, max(0, file.size - offset), "a chunk")
+            if not safetensors_file.probe(rest):
+                blob = file.window(offset, length, "a chunk")
+                part = read_blob(blob)
+                self._session.archives.pop(blob, None)
+                self.globals |= part.globals
+                return part.root
+            bundle = safetensors_file.read(rest)
+            self._bundles[file, offset] = bundle, slices.corners(bundle)
+        bundle, corners = self._bundles[file, offset]
+        if name not in bundle.root or corners.get(name, corner) != corner:
+            raise damaged(f"its chunk at {list(corner)} is not in the file that should hold it")
+        return bundle.root[name]
 
 
 def read(folder: Path, session: Session) -> Contents:
     whole = Contents("torch.distributed.checkpoint", None)
     described: dict[Any, Any] = {}
     paths: dict[Any, Any] = {}
-    chunks: dict[str, dict[Shape, Any]] = {}
+    chunks: dict[str, list[slices.Slice]] = {}
+    files = _Chunks(folder, session)
     for file in map(session.open, metadata_files(folder)):
         builder = Rebuilder(file, VOCABULARY)
         with blame(file.name):
@@ -111,23 +112,20 @@ def read(folder: Path, session: Session) -> Contents:
             for index, place in places.items():
                 match index:
                     case Record(state={"fqn": str(name), **rest}):
-                        blob = _chunk(folder, session, place)
-                        with blame(blob.name, name):
-                            part = read_blob(blob)
-                        session.archives.pop(blob, None)
-                        whole.globals |= part.globals
-                        chunks.setdefault(name, {})[checked_sizes(rest.get("offset") or ())] = part.root
+                        corner = checked_sizes(rest.get("offset") or ())
+                        chunks.setdefault(name, []).append((corner, files.read(name, corner, place)))
         ordinary = ("torch.distributed.checkpoint.", "pathlib.")
         whole.globals |= {name: known or name.startswith(ordinary) for name, known in builder.globals.items()}
-    flat = {}
+    whole.globals |= files.globals
+    flat: dict[str, Any] = {}
     for name, entry in described.items():
         with blame(tensor=str(name)):
             if type(name) is not str or name not in chunks:
                 raise damaged("it has no chunks")
             match entry:
                 case Record(state={"size": size}):
-                    flat[name] = _tensor(checked_sizes(size), chunks[name])
+                    flat[name] = slices.joined(chunks[name], checked_sizes(size))
                 case _:
-                    flat[name] = next(iter(chunks[name].values()))
+                    flat[name] = chunks[name][0][1]
     whole.root = _nest(flat, paths)
     return whole

@@ -3,7 +3,6 @@
 import glob
 import os
 import re
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,7 +11,9 @@ from readers.blobs.files import unreadable
 from readers.blobs.session import Session
 from readers.contents import Contents
 from readers.errors import InputError, blame
-from readers.opening import detect, distributed, shards
+from readers.formats import plain_pickle
+from readers.opening import detect, distributed, shards, unzipped
+from readers.text import quoted
 
 # Suffixes only pick a folder's candidates. What a file is, its content decides.
 WEIGHTS = re.compile(
@@ -48,12 +49,35 @@ def models_in(folder: Path) -> list[Path]:
     """One path for each model directly in a folder: a set of shards counts once, by its index if it has one."""
     files = [path for path in listing(folder) if not path.name.startswith(".") and not os.path.isdir(path)]
     found = [path for path in files if INDEX.search(path.name)]
-    indexed = {shard for index in found for shard in indexed_names(index)}
+    sets = {shards.set_name(shard) for index in found for shard in indexed_names(index)}
+    if unzipped.is_at(folder):
+        sets.add("constants.pkl")
     for path in files:
-        if WEIGHTS.search(path.name) and path.name not in indexed:
+        if WEIGHTS.search(path.name) and shards.set_name(path.name) not in sets:
             found.append(path)
-            indexed.update(shards.sibling_names(path.name))
+            sets.add(shards.set_name(path.name))
     return found
+
+
+def _names_beside(path: Path) -> Iterator[str]:
+    """Lazy, so that only a shard costs a listing."""
+    yield from (near.name for near in path.parent.glob("*") if os.path.exists(near))
+
+
+def _is_unzipped(path: Path) -> bool:
+    return path.name == unzipped.PICKLE and unzipped.is_at(path.parent)
+
+
+def files_of(model: Path) -> list[Path]:
+    """Every file of the model that a path from `models_in` stands for, with any that it lacks."""
+    if _is_unzipped(model):
+        return unzipped.files_in(model.parent)
+    if not INDEX.search(model.name):
+        return [model.with_name(name) for name in shards.sibling_names(model.name, _names_beside(model))]
+    names = indexed_names(model)
+    sets = set(map(shards.set_name, names))
+    names.update(name for name in _names_beside(model) if shards.set_name(name) in sets)
+    return [model.parent / name for name in sorted({model.name, *names})]
 
 
 def indexed_names(index: Path) -> set[str]:
@@ -85,10 +109,13 @@ def model_of(folder: Path) -> Path:
     if len(models) == 1:
         return models[0]
     if not models:
+        # Unzipping into a new folder leaves the checkpoint one level down.
+        if len(inside := [path for path in listing(folder) if unzipped.is_at(path)]) == 1:
+            return inside[0] / unzipped.PICKLE
         raise InputError("the folder holds no checkpoint; name a file, or use `convert batch` for subfolders")
     raise InputError(
         f"the folder holds {len(models)} checkpoints; use `convert batch`, or name one of them:",
-        choices=[shlex.quote(str(path)) for path in models],
+        choices=[quoted(str(path)) for path in models],
     )
 
 
@@ -98,10 +125,10 @@ def _neighbours(path: Path) -> Iterator[str]:
 
 
 def _read_set(path: Path, session: Session) -> Contents:
-    names = shards.sibling_names(path.name)
-    if absent := [name for name in names if not os.path.exists(path.with_name(name))]:
-        raise shards.missing(absent)
-    return shards.merge((name, detect.read_blob(session.open(path.with_name(name)))) for name in names)
+    def read(name: str) -> Contents:
+        return detect.read_blob(session.open(path.with_name(name)))
+
+    return shards.read_set(session, path.name, set(_names_beside(path)), read)
 
 
 def read_file(path: Path, session: Session, whole_set: bool = False) -> Contents:
@@ -112,16 +139,18 @@ def read_file(path: Path, session: Session, whole_set: bool = False) -> Contents
         def sibling(name: str) -> Blob | None:
             return session.open(path.parent / name) if os.path.exists(path.parent / name) else None
 
-        return shards.read_index(file, sibling, detect.read_blob)
-    if whole_set and len(shards.sibling_names(path.name)) > 1:
+        return shards.read_index(file, sibling, detect.read_blob, _names_beside(path))
+    if _is_unzipped(path) and detect.reader_for(file) is plain_pickle:
+        with blame(file.name):
+            return unzipped.read(path.parent, session)
+    if whole_set and shards.is_one_of_a_set(path.name, _names_beside(path)):
         contents = _read_set(path, session)
     else:
         contents = detect.read_blob(file)
         parts = contents.declared_files
         if parts < 2:
             near = path.absolute()
-            shards.warn_if_partial(session, str(path), f"{near.parent.name}/{near.name}", _neighbours(near))
-            return contents
+            return shards.alone(session, contents, str(path), f"{near.parent.name}/{near.name}", _neighbours(near))
         if len(shards.sibling_names(path.name)) != parts:
             raise InputError(f"one of {parts} parts of a split GGUF; name them NAME-00001-of-{parts:05}.gguf and so on")
         contents = _read_set(path, session)
@@ -155,7 +184,7 @@ def pickle_at(source: str, session: Session) -> tuple[Blob, int]:
             path = (distributed.metadata_files(path) or [model_of(path)])[0]
         file: Blob = session.open(path)
         if member is not None:
-            members, name = detect.find_member(file, member, first=True)
+            members, name, _ = detect.find_member(file, member, first=True)
             file = members[name]
         elif shards.is_index(file):
             names = sorted(set(shards.weight_map(file).values()))

@@ -1,0 +1,63 @@
+"""A torch zip that was unpacked: `data.pkl` beside `data/`, in a folder or in another archive."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from readers.blobs.blob import Blob
+from readers.blobs.session import Session
+from readers.contents import Contents
+from readers.formats import torch_zip
+
+PICKLE = "data.pkl"
+_FILES = (PICKLE, "constants.pkl", "version", "byteorder")
+_FOLDERS = ("data", ".data", "code", "constants")
+
+
+def is_at(folder: Path) -> bool:
+    """Storages are named by numbers, which tells them from a folder of somebody's own data."""
+    if not os.path.isfile(folder / PICKLE):
+        return False
+    has_version = os.path.isfile(folder / "version") or os.path.isfile(folder / ".data/version")
+    return has_version or any(path.name.isdigit() and path.is_file() for path in folder.glob("data/*"))
+
+
+def files_in(folder: Path) -> list[Path]:
+    nested = (path for name in _FOLDERS for path in sorted(folder.glob(f"{name}/**/*")))
+    return [path for path in (*(folder / name for name in _FILES), *nested) if os.path.isfile(path)]
+
+
+def roots_in(members: Mapping[str, Blob]) -> tuple[str, ...]:
+    """The folders of an archive that are unpacked torch files, each with its slash."""
+    folders = [name.removesuffix(PICKLE) for name in members if name.rpartition("/")[2] == PICKLE]
+    marks = ("version", ".data/version", "data/0")
+    return tuple(folder for folder in folders if any(folder + mark in members for mark in marks))
+
+
+def is_part(name: str, root: str) -> bool:
+    return name.startswith(root) and name.removeprefix(root).partition("/")[0] in (*_FILES, *_FOLDERS)
+
+
+class _Folder(Mapping[str, Blob]):
+    def __init__(self, folder: Path, session: Session) -> None:
+        self._paths = {path.relative_to(folder).as_posix(): path for path in files_in(folder)}
+        self._session = session
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._paths)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __getitem__(self, name: str) -> Blob:
+        return self._session.open(self._paths[name])
+
+
+def read_members(members: Mapping[str, Blob], root: str) -> Contents:
+    contents = torch_zip.read_members(members, root)
+    return replace(contents, format=f"{contents.format}, unzipped", reader=torch_zip)
+
+
+def read(folder: Path, session: Session) -> Contents:
+    return read_members(_Folder(folder, session), "")
