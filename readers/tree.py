@@ -1,7 +1,8 @@
 """The saved object as plain Python: dicts, lists, tuples, tensors and inert records; and its names."""
 
+import re
 from abc import ABC
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -13,6 +14,11 @@ from readers.tensors.tensor import TensorStorage
 
 Children: TypeAlias = list[tuple[str, Any]]
 MODULE_PARTS = ("_parameters", "_buffers", "_modules")
+
+_ARRAY_CLASS = re.compile(r"array|tensor|matrix|^_(ma)?reconstruct$|frombuffer", re.IGNORECASE)
+_LAYOUT_KEYS = ("shape", "dtype", b"shape", b"dtype")
+# A file within the file: a zip as torch and numpy write them, .npy, a pickle of arrays, safetensors.
+_FILE_OF_ARRAYS = re.compile(rb'PK\x03\x04|\x93NUMPY|\x80[\x02-\x05].*(numpy|torch)|.{5}\0\0\0\{"', re.DOTALL)
 
 
 @dataclass(eq=False, slots=True)
@@ -58,6 +64,7 @@ class _ArrayLike(ABC):  # noqa: B024
 
 TENSOR_TYPES = (TensorStorage, Unreadable, _ArrayLike)
 CONTAINER_TYPES = (dict, list, tuple, Record)
+_LEAF_TYPES = frozenset({int, float, str, bool, type(None)})
 
 
 def attributes(record: Record) -> dict[Any, Any] | None:
@@ -145,10 +152,29 @@ class Tree:
     def __init__(self, root: Any) -> None:
         self.root = root
         self._steps = 0
-        self._holders = _holders(root)
+        self._holders, self._encoded_holders = _holders(root)
 
     def holds_tensors(self, node: Any) -> bool:
         return isinstance(node, TENSOR_TYPES) or id(node) in self._holders
+
+    def holds_arrays(self, node: Any) -> bool:
+        """Tensors, or the bytes of arrays that we cannot decode."""
+        return self.holds_tensors(node) or id(node) in self._encoded_holders or _is_payload(node)
+
+    def encoded_arrays(self, node: Any, above: tuple[Any, ...] = ()) -> list[int]:
+        """The size of each array under a node that we have only as bytes."""
+        if _is_payload(node):
+            return [_size(node)]
+        seen, sizes, todo = {id(ancestor) for ancestor in above}, [], [node]
+        while todo:
+            node = todo.pop()
+            if id(node) in self._encoded_holders and id(node) not in seen:
+                seen.add(id(node))
+                inside = [child for _, child in children(node)]
+                self.spend(len(inside))
+                sizes += _payloads(node, inside)
+                todo += inside
+        return sizes
 
     def children(self, node: Any) -> Children:
         if isinstance(node, dict | list | tuple):  # counted first, since the list itself costs memory
@@ -207,21 +233,50 @@ class Tree:
                 stack.pop()
 
 
-def _holders(root: Any) -> set[int]:
-    """The ids of the containers from which a tensor can be reached."""
+def _is_payload(value: Any) -> bool:
+    """Bytes that are taken for arrays wherever they stand: very many, or a whole file of arrays."""
+    if type(value) is LongString:
+        return not value.is_text
+    return type(value) is bytes and _FILE_OF_ARRAYS.match(value[:4096]) is not None
+
+
+def _size(value: bytes | LongString) -> int:
+    return value.blob.size if isinstance(value, LongString) else len(value)
+
+
+def _payloads(node: Any, inside: Collection[Any]) -> list[int]:
+    """The sizes of the arrays whose bytes lie directly in a node. Its class, or a dtype or shape beside them, tells."""
+    keys = node if isinstance(node, dict) else (attributes(node) or ()) if type(node) is Record else ()
+    class_name = node.name.rpartition(".")[2] if type(node) is Record else ""
+    has_dtype = class_name != "scalar" and any(
+        type(child) is Record and child.name == "numpy.dtype" for child in inside
+    )
+    strings = [child for child in inside if type(child) in (bytes, LongString)]
+    if strings and (has_dtype or _ARRAY_CLASS.search(class_name) or any(key in keys for key in _LAYOUT_KEYS)):
+        return [max(map(_size, strings))]
+    return [_size(string) for string in strings if _is_payload(string)]
+
+
+def _holders(root: Any) -> tuple[set[int], set[int]]:
+    """The ids of the containers from which a tensor can be reached, and of those that lead to an encoded array."""
     parents: dict[int, list[int]] = {id(root): []}
     holders: list[int] = []
+    encoded: list[int] = []
     todo = [root]
     steps = 0
     while todo:
         node = todo.pop()
+        inside: Collection[Any]
         if isinstance(node, dict | list | tuple):
             inside = node.values() if isinstance(node, dict) else node
         else:
             inside = [child for _, child in children(node)]
         steps += len(inside)
         limits.check(steps, limits.PICKLE_OPCODES, "steps through shared references")
+        has_bytes = False
         for child in inside:
+            if type(child) in _LEAF_TYPES:
+                continue
             if isinstance(child, TENSOR_TYPES):
                 holders.append(id(node))
             elif isinstance(child, CONTAINER_TYPES) and child:
@@ -229,9 +284,17 @@ def _holders(root: Any) -> set[int]:
                     parents[id(child)] = []
                     todo.append(child)
                 parents[id(child)].append(id(node))
+            else:
+                has_bytes |= type(child) in (bytes, LongString)
+        if has_bytes and _payloads(node, inside):
+            encoded.append(id(node))
+    return _with_ancestors(holders, parents), _with_ancestors(encoded, parents)
+
+
+def _with_ancestors(todo: list[int], parents: dict[int, list[int]]) -> set[int]:
     found: set[int] = set()
-    while holders:
-        if (holder := holders.pop()) not in found:
+    while todo:
+        if (holder := todo.pop()) not in found:
             found.add(holder)
-            holders += parents[holder]
+            todo += parents[holder]
     return found

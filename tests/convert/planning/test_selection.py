@@ -34,6 +34,14 @@ def under(prefix, weights):
             {},
             {"emb_params": seeded(2, 768)},
         ),
+        (
+            {
+                "string_to_token": {"*": torch.tensor(265)},
+                "string_to_param": torch.nn.ParameterDict({"*": seeded(2, 8)}),
+            },
+            {},
+            {"emb_params": seeded(2, 8)},
+        ),
         ({"nets": {"G": A, "D": B}}, {"key": "nets.D"}, B),
         (under("unet.", A) | under("vae.", B), {"key": "vae"}, B),
         ({"model": A, "ema": B}, {"all": True}, under("model.", A) | under("ema.", B)),
