@@ -36,11 +36,53 @@ def test_the_command_examples(cli):
         assert doctest.OutputChecker().check_output(expected.strip(), shown, doctest.ELLIPSIS), shown
 
 
+LIMIT_ROWS = {
+    "A header, a shard index, all tensor names, or all source code": ["HEADER_BYTES"],
+    "Items in a header": ["JSON_ITEMS"],
+    "A zip directory": ["ZIP_DIRECTORY_BYTES"],
+    "Members of a tar archive": ["TAR_MEMBERS"],
+    "Pickle opcodes in a file": ["PICKLE_OPCODES"],
+    "Objects built from a pickle, by estimate": ["PICKLE_MEMORY"],
+    "Nesting of containers; of tuples and calls directly in each other": ["NESTING", "TUPLE_NESTING"],
+    "Archives inside each other": ["ARCHIVE_NESTING"],
+    "Tensors; axes of one": ["TENSORS", "RANK"],
+    "Chunks of one distributed tensor": ["CHUNKS"],
+    "Steps through shared references": ["WALK_STEPS"],
+    "One source file in which a definition is looked up": ["SOURCE_BYTES"],
+    "Growth through views, shared tensors or zip compression": ["DECLARED_GROWTH_BYTES", "GROWTH_FACTOR"],
+    "Growth through gzip, bzip2 or xz, which declare no size": ["STREAM_GROWTH_BYTES", "GROWTH_FACTOR"],
+}
+LIMITS = {name: value for name, value in vars(limits).items() if name.isupper()}
+UNITS = {"": 1, "MB": 10**6, "GiB": 1 << 30}
+
+
+def misstated(values):
+    """The names whose value is not the number in their own place of the table."""
+    table = (DOCS / "inputs.md").read_text().partition("| Of | Limit |\n|---|---|\n")[2].partition("\n\n")[0]
+    rows = dict(re.findall(r"^\| (.*) \| (.*) \|$", table, re.MULTILINE))
+    assert rows.keys() == LIMIT_ROWS.keys()
+    wrong = set(values).difference(*LIMIT_ROWS.values())
+    for title, names in LIMIT_ROWS.items():
+        stated = re.findall(r"(\d[\d,]*) ?(MB|GiB|)", rows[title])
+        for name, (number, unit) in zip(names, stated, strict=True):
+            if int(number.replace(",", "")) * UNITS[unit] != values[name]:
+                wrong.add(name)
+    return wrong
+
+
 def test_every_limit_is_stated():
-    text = (DOCS / "inputs.md").read_text()
-    for name, value in vars(limits).items():
-        if name.isupper():
-            assert any(form in text for form in (f" {value:,}", f" {value / 1e6:g} M", f" {value / 2**30:g} GiB")), name
+    assert not misstated(LIMITS)
+
+
+@pytest.mark.parametrize("name", LIMITS)
+def test_a_wrong_limit_is_noticed(name):
+    """Also where the wrong value is some other row's."""
+    for value in {*LIMITS.values(), LIMITS[name] + 1, LIMITS[name] // 10} - {LIMITS[name]}:
+        assert misstated(LIMITS | {name: value}) == {name}
+
+
+def test_a_limit_without_a_row_is_noticed():
+    assert misstated(LIMITS | {"NEW": 4}) == {"NEW"}
 
 
 def test_links_lead_somewhere():
