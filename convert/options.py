@@ -98,7 +98,8 @@ class Options:
         str,
         Option(
             Group.CONTENT,
-            "Whose rules to apply: auto, sd.cpp or none. auto is sd.cpp for a known diffusion model going to GGUF.",
+            "Whose rules to apply: auto, sd.cpp, comfyui or none. "
+            "For a known model going to GGUF, auto writes the file that both load.",
             "TARGET",
             values.one_of("--target", _TARGET_NAMES),
             choices=_TARGET_NAMES,
@@ -120,6 +121,12 @@ class Options:
         ),
     ] = None
     imatrix: Annotated[str | None, _input("An importance matrix for the quantizers (.dat or GGUF).")] = None
+    imatrix_prefix: Annotated[
+        str | None, Option(Group.CONTENT, "Whose entries to take, where the matrix holds several models'.", "PREFIX")
+    ] = None
+    tokenizer: Annotated[
+        str | None, _input("Store this tokenizer in a UMT5, Gemma or Mistral encoder, where ComfyUI looks for it.")
+    ] = None
 
     metadata: Annotated[
         Mapping[str, str], _repeatable(Group.WRITING, "Add a metadata entry.", "KEY=VALUE", values.metadata)
@@ -156,6 +163,8 @@ class Options:
         options = cls(**{name: OPTIONS[name].parse(value) for name, value in present.items()})
         if options.all and options.ema:
             raise UsageError("--all takes everything and --ema takes one set of weights; give one of them")
+        if options.imatrix_prefix is not None and not options.imatrix:
+            raise UsageError("--imatrix-prefix picks entries of an importance matrix; give that with --imatrix")
         return options
 
     @property

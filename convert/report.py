@@ -1,6 +1,6 @@
 """What a conversion did. These fields are public: they are also the JSON that `--json` prints."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from convert.remarks import LeftOut
 
@@ -27,8 +27,17 @@ class LeftBehind:
 
 
 @dataclass(frozen=True)
+class LoadsIn:
+    """Whether `program` loads a file: `yes`, `no` or `unknown`. For `yes`, the `reason` says how."""
+
+    program: str
+    verdict: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Report:
-    """`files` are the paths written. `command` is the `sd-cli` line that loads the result, where there is one."""
+    """`files` are the paths written. `command` is the `sd-cli` line that loads the result, if it loads there."""
 
     source: str
     source_format: str
@@ -47,6 +56,7 @@ class Report:
     dry_run: bool
     verified: bool
     seconds: float
+    loads_in: list[LoadsIn] = field(default_factory=list)
 
 
 def left_behind(left: LeftOut) -> LeftBehind:

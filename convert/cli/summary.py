@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from convert.report import LeftBehind, Report
+from convert.targets.known import NONE, verdict_line
 from convert.views.listing import table
 from readers.text import counted, listed, size_text
 
@@ -26,7 +27,7 @@ def conversion(report: Report) -> Iterator[str]:
     source = f"{report.source} ({report.source_format}, {size_text(report.source_bytes)})"
     yield f"took {counted(len(report.tensors), 'tensor')}{under} from {source}"
     if report.model:
-        yield f"model: {report.model}" + ", prepared for stable-diffusion.cpp" * (report.target == "sd.cpp")
+        yield f"model: {report.model}"
     yield from _left(report.left_behind)
     counts, sizes = Counter(tensor.type for tensor in report.tensors), Counter[str]()
     for tensor in report.tensors:
@@ -39,8 +40,9 @@ def conversion(report: Report) -> Iterator[str]:
         yield f"dry run: nothing was written to {place}"
     else:
         yield f"wrote{' and verified' * report.verified} {place} ({size_text(report.nbytes)}) in {report.seconds:.1f} s"
-    if report.command:
-        yield f"load it with: {report.command}"
+    if report.model or report.target != NONE.name:
+        lines = map(verdict_line, reversed(report.loads_in))  # the command comes last, to be copied
+        yield from (line for line in lines if line not in report.warnings)
 
 
 def plan(report: Report) -> Iterator[str]:

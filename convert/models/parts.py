@@ -1,5 +1,6 @@
 """The components of a diffusion checkpoint, and the prefixes that they go by."""
 
+import re
 from dataclasses import dataclass
 
 DIFFUSION = "diffusion-model"
@@ -46,5 +47,16 @@ DIFFUSION_PREFIXES = (
     *("model.", "net.", "module.", "_orig_mod."),
 )
 
-# Read by the loaders from outside any component: the schedule, and markers of the prediction type.
-SETTINGS = ("alphas_cumprod", "v_pred", "edm_vpred.sigma_max")
+# Read by the loaders from outside any component: the schedule, and markers of how to sample.
+SCHEDULE = "alphas_cumprod"
+SAMPLING_MARKERS = ("v_pred", "ztsnr", "edm_vpred.sigma_max", "edm_vpred.sigma_min", "edm_mean", "edm_std")
+SETTINGS = (SCHEDULE, *SAMPLING_MARKERS)
+# What trainers save beside the schedule, and derive from it.
+DERIVED_SCHEDULES = re.compile(
+    r"^(betas|alphas_cumprod_prev|(sqrt|log)_\w*alphas_cumprod"
+    r"|posterior_(variance|log_variance_clipped|mean_coef[12])|denoiser\.sigmas|logvar)$"
+)
+
+# ComfyUI keeps a tokenizer's file in its encoder's, as a tensor of bytes.
+SENTENCEPIECE, TEKKEN = "spiece_model", "tekken_model"
+TOKENIZERS = (SENTENCEPIECE, TEKKEN, "tokenizer_json")

@@ -1,13 +1,14 @@
 """Telling what a model is from its names and shapes. Metadata is never trusted for this."""
 
-import bisect
 import functools
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
+from convert.models.anatomy import Census
+from convert.models.components import COMPONENT_FAMILIES
 from convert.models.families import COMPONENTS, EMBEDDING, FAMILIES, LLAMA_CPP, LORA, SD1, SD2, SDXL
-from convert.models.family import Family, Sign
+from convert.models.family import Family
 from convert.models.name_table import Translation
 from convert.models.parts import DIFFUSION, DIFFUSION_PREFIXES, PARTS
 from readers.tensors.tensor import Shape
@@ -24,6 +25,7 @@ _PREFIXES = {
     "clip": (*_WRAPPERS, "transformer.", *PARTS["clip_l"].prefixes, *PARTS["clip_g"].prefixes),
     "clip_vision": _WRAPPERS,
     "t5xxl": (*_WRAPPERS, *PARTS["t5xxl"].prefixes),
+    "llm": (*_WRAPPERS, *PARTS["llm"].prefixes),
 }
 
 
@@ -39,6 +41,7 @@ class Model:
     prefix: str = ""
     parts: Mapping[str, str] = field(default_factory=dict)
     translation: Translation | None = None
+    has_convolutions_for_linears: bool = False  # SDXL's proj_in and proj_out, from stable-diffusion.cpp's converter
 
     def part_of(self, name: str) -> tuple[str | None, str]:
         """A name's component, if any, and the name within it."""
@@ -57,37 +60,19 @@ class Model:
         return f"{self.family.name} diffusion model" if self.kind == DIFFUSION else self.family.name
 
 
-class _Names:
-    def __init__(self, shapes: Mapping[str, Shape]) -> None:
-        self.shapes = shapes
-        self.ordered = sorted(shapes)
+def _first_fit(names: Census) -> Model | None:
+    for family in (*FAMILIES, *COMPONENT_FAMILIES):
+        for sign in family.signs:
+            for prefix in _PREFIXES[family.kind]:
+                if sign.shows(names, prefix):
+                    return Model(family, family.kind, prefix, translation=sign.translation)
+    return None
 
-    def has(self, start: str) -> bool:
-        index = bisect.bisect_left(self.ordered, start)
-        return index < len(self.ordered) and self.ordered[index].startswith(start)
 
-    def columns(self, prefix: str, ending: str) -> Iterable[int]:
-        for name, shape in self.shapes.items():
-            if name.startswith(prefix) and name.endswith(ending):
-                yield from shape[1:2]
-
-    def shows(self, sign: Sign, prefix: str) -> bool:
-        if not all(self.has(prefix + start) for start in sign.starts):
-            return False
-        return sign.columns is None or sign.columns.size in self.columns(prefix, sign.columns.ending)
-
-    def first_fit(self) -> Model | None:
-        for family in FAMILIES:
-            for sign in family.signs:
-                for prefix in _PREFIXES[family.kind]:
-                    if self.shows(sign, prefix):
-                        return Model(family, family.kind, prefix, translation=sign.translation)
-        return None
-
-    def parts(self) -> dict[str, str]:
-        """The components that their usual prefixes show."""
-        prefixes = {name: next(filter(self.has, part.prefixes), None) for name, part in PARTS.items()}
-        return {name: prefix for name, prefix in prefixes.items() if prefix}
+def _parts(names: Census) -> dict[str, str]:
+    """The components that their usual prefixes show."""
+    prefixes = {name: next(filter(names.has, part.prefixes), None) for name, part in PARTS.items()}
+    return {name: prefix for name, prefix in prefixes.items() if prefix}
 
 
 def _are_most(names: Collection[str], test: Callable[[str], object]) -> bool:
@@ -114,13 +99,15 @@ def recognise(shapes: Mapping[str, Shape]) -> Model | None:
         return Model(LORA, LORA.kind)
     if _is_embedding(shapes) or list(shapes) == ["emb_params"]:
         return Model(EMBEDDING, EMBEDDING.kind)
-    names = _Names(shapes)
-    if (model := names.first_fit()) is None:
+    names = Census(shapes)
+    if (model := _first_fit(names)) is None:
         return None
-    parts = names.parts()
+    parts = _parts(names)
     if model.kind == DIFFUSION:
         others = {part: prefix for part, prefix in parts.items() if part != DIFFUSION}
-        return replace(model, family=_refined(model.family, parts, names), parts={DIFFUSION: model.prefix, **others})
+        model = replace(model, family=_refined(model.family, parts, names), parts={DIFFUSION: model.prefix, **others})
+        ranks = (len(shapes[name]) for name in names.starting(model.prefix) if name.endswith(".proj_in.weight"))
+        return replace(model, has_convolutions_for_linears=model.family is SDXL and 4 in ranks)
     if DIFFUSION in parts:  # a diffusion model that we do not know, beside components that we do
         return None
     if len(parts) > 1:
@@ -134,7 +121,7 @@ def recognise(shapes: Mapping[str, Shape]) -> Model | None:
     return replace(model, kind=kind, parts={kind: model.prefix})
 
 
-def _refined(family: Family, parts: Mapping[str, str], names: _Names) -> Family:
+def _refined(family: Family, parts: Mapping[str, str], names: Census) -> Family:
     """Where the UNet alone does not show it, its text encoders tell the version."""
     if family is SD1 and "clip_g" in parts:
         return SDXL
@@ -145,4 +132,4 @@ def _refined(family: Family, parts: Mapping[str, str], names: _Names) -> Family:
 
 def by_prefixes(shapes: Mapping[str, Shape]) -> Model:
     """For a model that is not recognised: the prefixes still say which component is which."""
-    return Model(COMPONENTS, COMPONENTS.kind, "", _Names(shapes).parts())
+    return Model(COMPONENTS, COMPONENTS.kind, "", _parts(Census(shapes)))

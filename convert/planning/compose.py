@@ -3,7 +3,10 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from convert.models.families import COMPONENTS, LLAMA_CPP
+from convert.models.components import OPEN_CLIP
+from convert.models.families import COMPONENTS, LLAMA_CPP, SD1, SD2
+from convert.models.family import Family
+from convert.models.inventory import components_of
 from convert.models.parts import DIFFUSION, PARTS, SETTINGS
 from convert.models.recognise import Model, by_prefixes
 from convert.planning.translation import with_original_names
@@ -12,6 +15,8 @@ from convert.weights import Draft, Weight
 from readers.errors import TensorError
 
 _CLIPS = {"clip_l", "clip_g"}
+_LATENT_CHANNELS = (4, 16, 32, 48)  # of the released VAEs; any other number is somebody's own model
+_CLIP_WIDTHS = {SD1: 768, SD2: 1024}
 
 
 def _part_of(weight: Weight, model: Model) -> str | None:
@@ -43,6 +48,17 @@ def as_checkpoint(draft: Draft, model: Model) -> Draft:
     return _with_prefix(own, PARTS[DIFFUSION].prefixes[0]) + Draft(others)
 
 
+def with_encoders_translated(draft: Draft) -> Draft:
+    """For a checkpoint. The loaders read OpenCLIP's names in one, and no others that we translate."""
+    model = draft.model
+    for part, prefix in model.parts.items() if model else ():
+        own = without_prefix(Draft(tuple(w for w in draft.weights if w.name.startswith(prefix))), prefix)
+        if part not in (DIFFUSION, "vae") and own.model and own.model.translation and own.model.family is not OPEN_CLIP:
+            others = draft.holding(weight for weight in draft.weights if not weight.name.startswith(prefix))
+            draft = others + _with_prefix(with_original_names(own), prefix)
+    return draft
+
+
 def only(draft: Draft, part: str | None) -> Draft:
     if part is None:
         return draft
@@ -52,6 +68,8 @@ def only(draft: Draft, part: str | None) -> Draft:
         raise TensorError(f"there is no {part} in it; it holds {held}", path=draft.weights[0].path)
     settings = tuple(weight for weight in draft.weights if part == DIFFUSION and weight.name in SETTINGS)
     rest = draft.holding(weight for weight in draft.weights if weight not in settings)
+    copies = {model.parts[part] + weight.name for weight in settings}
+    rest = rest.without(lambda weight: "a second copy of a marker" if weight.name in copies else None)
     own = rest.without(lambda weight: None if _part_of(weight, model) == part else f"not part of {part}")
     return alone(own, model.parts[part]) + Draft(settings)
 
@@ -90,7 +108,7 @@ def _joined(main: Draft, components: Mapping[str, Draft]) -> Draft:
         whole = _without_replaced(whole, part, prefixes)
     is_unet = model is not None and model.family.is_unet
     for part, component in components.items():
-        whole += _with_prefix(_component(component, part), PARTS[part].canonical(is_unet))
+        whole += _with_prefix(component, PARTS[part].canonical(is_unet))
     return whole
 
 
@@ -98,9 +116,41 @@ def _without_replaced(draft: Draft, part: str, prefixes: tuple[str, ...]) -> Dra
     return draft.without(lambda weight: f"replaced by --{part}" if weight.name.startswith(prefixes) else None)
 
 
+def _misfit(family: Family, part: str, draft: Draft) -> str | None:
+    """Why a component cannot work with a family's diffusion model, if its names and shapes show that."""
+    if part not in family.needs + family.may_have:
+        return f"{family.name} has no {part}; it takes {', '.join(f'--{each}' for each in family.needs) or 'no others'}"
+    if draft.model is None:
+        return None
+    (component, *_) = components_of(draft.model, {weight.name: weight.shape for weight in draft.weights})
+    found = component.census
+    if part == "vae" and family.latent_channels:
+        first_layers = ("decoder.conv_in.weight", "decoder.conv1.weight")
+        for channels in (size for name in first_layers for size in found.columns(name, name)):
+            if channels in _LATENT_CHANNELS and channels not in family.latent_channels:
+                expected = " or ".join(map(str, family.latent_channels))
+                return f"this VAE has {channels} latent channels, and {family.name}'s has {expected}"
+    if part in _CLIPS:
+        expected_width = 1280 if part == "clip_g" else _CLIP_WIDTHS.get(family, 768)
+        for width in found.columns("text_model.", "token_embedding.weight"):
+            if width in (768, 1024, 1280) and width != expected_width:
+                return f"this CLIP is {width} wide, and {family.name}'s {part} is {expected_width} wide"
+    is_other = component.family and family.encoders and component.family.name not in family.encoders
+    if part in ("t5xxl", "llm") and is_other and component.is_whole:
+        return f"{family.name} needs {family.encoders[-1]}, and this is: {component.model}"
+    return None
+
+
 def join(main: Draft, components: Mapping[str, Draft]) -> Draft:
     """Each component replaces the main input's own."""
-    return _joined(main, components) if components else main
+    if not components:
+        return main
+    own = {part: _component(draft, part) for part, draft in components.items()}
+    if main.model and main.model.kind == DIFFUSION:
+        for part, draft in own.items():
+            if cause := _misfit(main.model.family, part, draft):
+                raise TensorError(f"it does not fit as --{part}: {cause}", path=draft.weights[0].path)
+    return _joined(main, own)
 
 
 def pipeline(folders: Mapping[str, Draft]) -> Draft:
@@ -114,8 +164,8 @@ def pipeline(folders: Mapping[str, Draft]) -> Draft:
             part = "clip_g"
         if part in components:
             main += draft.without(lambda _: "a second encoder of its kind; convert its folder alone")
-        elif part == "llm" and not any(weight.name.startswith("model.") for weight in draft.weights):
+        elif part == "llm" and kind is None and not any(weight.name.startswith("model.") for weight in draft.weights):
             components[part] = _with_prefix(draft, "model.")  # saved without its head, and so without that level
         else:
             components[part] = draft
-    return _joined(main, components)
+    return _joined(main, {part: _component(draft, part) for part, draft in components.items()})

@@ -1,21 +1,30 @@
 """Opening a job's inputs: a checkpoint, a pipeline's folders, and components to join."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from convert.models.parts import SENTENCEPIECE, TEKKEN
 from convert.options import Options
 from convert.planning import compose
 from convert.planning.checkpoint import weights_of
 from convert.planning.layout import as_stored
 from convert.planning.selection import Selection, select
 from convert.remarks import Caution, Note, Remark
-from convert.weights import Draft
+from convert.weights import Draft, Origin, Weight
 from readers.blobs.session import Session
 from readers.contents import Contents
 from readers.errors import InputError, TensorError, UsageError, blame
+from readers.metadata import Metadata
 from readers.opening import paths
 from readers.opening.pipelines import pipeline_folders
+from readers.tensors.dtypes import DType
+from readers.tensors.strided import Contiguous
+from readers.tensors.tensor import TensorStorage
 from readers.text import listed
+
+# How each starts: a protobuf with its pieces first, and JSON.
+_TOKENIZER_FILES = {SENTENCEPIECE: (b"\n", "spiece.model or tokenizer.model"), TEKKEN: (b"{", "tekken.json")}
 
 
 @dataclass(frozen=True)
@@ -66,11 +75,36 @@ def open_components(options: Options, session: Session) -> dict[str, Draft]:
     return {part: _checkpoint(path, Options(), session, whole_set=True).draft for part, path in options.joined.items()}
 
 
+def with_tokenizer(draft: Draft, options: Options, session: Session) -> Draft:
+    """--tokenizer: its bytes become a tensor, as in ComfyUI's own encoders."""
+    if (path := options.tokenizer) is None:
+        return draft
+    model = draft.model
+    if model is None or model.family.tokenizer is None:
+        raise TensorError(
+            f"--tokenizer is for UMT5, Gemma and Mistral encoders, and this is: {model or 'not recognised'}"
+        )
+    first_byte, usual_file = _TOKENIZER_FILES[model.family.tokenizer]
+    file = session.open(Path(path))
+    if file.read(0, 1) != first_byte:
+        raise InputError(f"not the kind of tokenizer that {model.family.name} has; give its {usual_file}", path=path)
+    name = model.prefix + model.family.tokenizer
+    tensor = TensorStorage(name, DType.U8, (file.size,), Contiguous(file, DType.U8, 0))
+    weight = Weight(name, tensor, (Origin(path, name, 0, tensor.dtype, tensor.nbytes),), tensor)
+    return draft.without(lambda old: "replaced by --tokenizer" if old.name == name else None) + Draft((weight,))
+
+
 def open_contents(source: str, session: Session) -> Contents:
     """Everything in an input, before any selection."""
     if folders := pipeline_folders(source):
         return _pipeline(source, folders, Options(), session).contents
     return paths.read_path(source, session)
+
+
+def as_a_loader_finds(tensors: Iterable[TensorStorage], metadata: Metadata, path: str) -> Draft:
+    """The weights of a flat file that holds these tensors, each with its scales."""
+    contents = Contents("", {tensor.name: tensor for tensor in tensors}, flat=True, metadata=metadata)
+    return weights_of(contents, select(contents, None, True, False), path)
 
 
 def refuse_unreadable(draft: Draft) -> None:

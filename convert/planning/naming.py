@@ -2,7 +2,7 @@
 
 import fnmatch
 import functools
-import shlex
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import methodcaller
@@ -12,10 +12,13 @@ from convert.options import Options
 from convert.planning import compose
 from convert.planning.layout import Entry
 from convert.remarks import Caution, Note, Remark
+from convert.targets.judging.verdict import Finding, no
 from convert.targets.target import Naming, Target
 from convert.weights import Draft, Weight
 from readers.errors import TensorError
-from readers.text import listed
+from readers.text import listed, quoted
+
+_BLOCK = re.compile(r"(?P<stack>.*?)\.\d+(?=\.)")
 
 
 def _matches(glob: str, *names: str) -> bool:
@@ -33,9 +36,9 @@ def _matching(weights: Sequence[Weight], flag: str, globs: Sequence[str]) -> tup
             continue
         companions = (companion for weight in weights for companion in weight.companions)
         if any(_matches(glob, companion.name, companion.origin.name) for companion in companions):
-            remarks.append(Caution(f"{flag} {shlex.quote(glob)} matches only scales, which go where their weights go"))
+            remarks.append(Caution(f"{flag} {quoted(glob)} matches only scales, which go where their weights go"))
         else:
-            remarks.append(Caution(f"{flag} {shlex.quote(glob)} matches no tensor"))
+            remarks.append(Caution(f"{flag} {quoted(glob)} matches no tensor"))
     return found, remarks
 
 
@@ -57,6 +60,17 @@ def filtered(draft: Draft, options: Options) -> Draft:
     return replace(kept, filtered_out=tuple(filter(why, draft.weights))).saying(*about_include, *about_exclude)
 
 
+def if_blocks_filtered_out(draft: Draft) -> Finding | None:
+    """Without its last blocks, a model looks like a whole one that is shallower."""
+    if not draft.filtered_out:
+        return None
+    kept = {found[0]: found["stack"] for weight in draft.weights if (found := _BLOCK.match(weight.name))}
+    stacks = set(kept.values())
+    others = filter(None, (_BLOCK.match(weight.name) for weight in draft.filtered_out))
+    gone = dict.fromkeys(found[0] for found in others if found["stack"] in stacks and found[0] not in kept)
+    return no(f"--include and --exclude took out the whole of {listed(gone, 2)}") if gone else None
+
+
 def _renamed(draft: Draft, option: str, matches: Callable[[str], object], change: Callable[[str], str]) -> Draft:
     names = (name for weight in draft.weights for name in (weight.name, *(each.name for each in weight.companions)))
     if not any(map(matches, names)):
@@ -67,10 +81,10 @@ def _renamed(draft: Draft, option: str, matches: Callable[[str], object], change
 def renamed(draft: Draft, options: Options) -> Draft:
     for prefix in options.strip_prefix:
         starts_so, stripped = methodcaller("startswith", prefix), methodcaller("removeprefix", prefix)
-        draft = _renamed(draft, f"--strip-prefix {shlex.quote(prefix)}", starts_so, stripped)
+        draft = _renamed(draft, f"--strip-prefix {quoted(prefix)}", starts_so, stripped)
     for pattern, replacement in options.rename:
         replaced = functools.partial(pattern.sub, replacement)
-        draft = _renamed(draft, f"--rename {shlex.quote(pattern.pattern)}", pattern.search, replaced)
+        draft = _renamed(draft, f"--rename {quoted(pattern.pattern)}", pattern.search, replaced)
     if added := options.add_prefix:
         draft = draft.renamed(lambda name: added + name)
     return draft
@@ -83,18 +97,22 @@ def for_target(draft: Draft, options: Options, target: Target) -> Draft:
         draft = draft.without(target.unused(draft))
     if model is None or options.add_prefix:
         return draft
-    is_diffusers = model.kind == DIFFUSION and model.translation is not None
-    if options.all and is_diffusers:  # a fused tensor has no one place in the saved nesting
+    is_diffusers = model.kind in (DIFFUSION, "vae", "controlnet") and model.translation is not None
+    if options.all and model.translation:  # a fused or split tensor has no one place in the saved nesting
         return draft
     match target.naming(model):
         case Naming.AS_THEY_ARE:
-            return draft
+            named = draft
         case Naming.UNPREFIXED:
             named = compose.without_prefix(draft, model.prefix)
         case Naming.ORIGINAL:
             named = compose.alone(draft, model.prefix)
         case Naming.CHECKPOINT:
             named = compose.as_checkpoint(draft, model)
+    if target.translates_encoders and len(model.parts) > 1 and not options.all:
+        named = compose.with_encoders_translated(named)
+    if named is draft:
+        return draft
     old_names = {weight.name for weight in draft.weights}
     example = next((weight for weight in named.weights if weight.name not in old_names), None)
     if example is None or is_diffusers:  # a translation says so itself

@@ -1,6 +1,6 @@
 """The plan: which tensors, under which names, at which types. The dry run, the write and the check share it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +12,9 @@ from convert.planning.layout import Entry
 from convert.planning.metadata import output_metadata
 from convert.precision.choice import choose_encodings
 from convert.precision.importance import with_importances
-from convert.remarks import Remark
+from convert.precision.mixes import TypeRequest
+from convert.remarks import Caution, Remark
+from convert.targets.judging.verdict import Finding, if_one_shard
 from convert.targets.known import target_for
 from convert.targets.target import Target
 from readers.blobs.session import Session
@@ -20,8 +22,11 @@ from readers.errors import blame
 from readers.formats.imatrix import read_imatrix
 from readers.metadata import Metadata
 from readers.tensors.dtypes import DType
+from readers.text import listed
 from writers.formats.format import Format
 from writers.formats.layout import Layout
+
+_UNQUANTIZED = (DType.F64, DType.F32, DType.F16, DType.BF16)
 
 
 @dataclass(frozen=True)
@@ -34,10 +39,21 @@ class Plan:
     entries: list[Entry]
     metadata: Metadata
     remarks: tuple[Remark, ...]
+    lacks: Finding | None = None  # why the output is less than the whole model, where its names may not show it
 
     def files(self, destination: Path, shard_bytes: int | None) -> dict[Path, Layout]:
         with blame(self.source):
             return self.format.files(destination, layout.shards(self.entries, shard_bytes), self.metadata)
+
+
+def _if_type_not_taken(entries: Sequence[Entry], request: TypeRequest | None) -> list[Remark]:
+    if request is None or request.dtype in _UNQUANTIZED:
+        return []
+    if any(entry.tensor.dtype in (request.dtype, *request.raised.values()) for entry in entries):
+        return []
+    matrices = [entry for entry in entries if len(entry.tensor.shape) > 1] or entries
+    reasons = listed(dict.fromkeys(entry.reason.text for entry in matrices), 3)
+    return [Caution(f"no tensor took --type {request.name} ({reasons})")]
 
 
 def make_plan(
@@ -52,24 +68,29 @@ def make_plan(
     """`whole_set` takes a shard for all its siblings. `existing_types` are those of an output that is verified."""
     with blame(source):
         opened = inputs.open_input(source, options, session, whole_set)
+        one_shard = if_one_shard(source, len(session.files))
         draft = compose.join(opened.draft, inputs.open_components(options, session))
         draft = compose.only(draft, options.only)
+        draft = inputs.with_tokenizer(draft, options, session)
         draft = naming.filtered(draft, options)
+        lacks = one_shard or naming.if_blocks_filtered_out(draft)
         draft = naming.renamed(draft, options)
-        target = target_for(options.target, draft.model, format)
-        draft = naming.for_target(draft, options, target)
+        target = target_for(options.target, draft.model, format, opened.contents.metadata)
+        draft = target.prepared(naming.for_target(draft, options, target))
         inputs.refuse_unreadable(draft)
         session.check_growth(sum(origin.nbytes for weight in draft.weights for origin in weight.inputs))
 
         chosen = choose_encodings(draft, options, format, target, existing_types)
         if options.imatrix:
-            chosen = with_importances(chosen, draft, read_imatrix(Path(options.imatrix), session), options.imatrix)
+            matrix = read_imatrix(Path(options.imatrix), session)
+            chosen = with_importances(chosen, draft, matrix, options.imatrix, options.imatrix_prefix)
 
         entries = layout.lay_out(chosen.planned, format)
         naming.check_names(entries)
         about_names = hints(opened, entries, options)
+        about_type = _if_type_not_taken(entries, options.type)
         label = target.label(draft.model) if draft.model else None
         metadata, about_metadata = output_metadata(opened, entries, options, format, label)
         about_loading = target.review(draft.model, [entry.tensor for entry in entries], metadata, format)
-    remarks = (*chosen.remarks, *about_names, *about_metadata, *about_loading)
-    return Plan(source, opened, draft.model, target, format, entries, metadata, remarks)
+    remarks = (*chosen.remarks, *about_type, *about_names, *about_metadata, *about_loading)
+    return Plan(source, opened, draft.model, target, format, entries, metadata, remarks, lacks)

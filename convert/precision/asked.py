@@ -5,10 +5,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from convert.models.parts import DIFFUSION
+from convert.models.parts import DERIVED_SCHEDULES, DIFFUSION, SETTINGS
+from convert.models.roles import Role, role_of
 from convert.option_values import TypeRule
 from convert.options import Options
-from convert.precision.mixes import Role, TypeRequest, role_of
+from convert.precision.mixes import TypeRequest
 from convert.reasons import Choice, Reason
 from convert.targets.target import Target
 from convert.targets.type_rules import Candidate, first_that_applies
@@ -52,7 +53,7 @@ class Asker:
 
     def choice_for(self, weight: Weight) -> Choice | None:
         if not is_retypable(weight):
-            return None
+            return self._needed(weight)
         if existing := self._existing_type(weight):
             return Choice(existing, Reason("as in the output"))
         if rule := self.rule_for(weight):
@@ -61,7 +62,31 @@ class Asker:
         if required := self.target.required_type(self.draft.model):
             return required
         request = self.options.type
-        return fitted(weight, self._by_target(weight, request) or self._by_mix(weight, request)) if request else None
+        if request is None:
+            return self._needed(weight)
+        if self._is_setting(weight):
+            return self._needed(weight) or self._never_narrowed(weight, request)
+        return fitted(weight, self._by_target(weight, request) or self._by_mix(weight, request))
+
+    def _needed(self, weight: Weight) -> Choice | None:
+        if self.draft.model is None or weight.companions or weight.is_marker:
+            return None
+        return self.target.needed_type(self._candidate(weight, weight.source_type))
+
+    def _is_setting(self, weight: Weight) -> bool:
+        if (model := self.draft.model) is None:
+            return False
+        return weight.name.removeprefix(model.prefix) in SETTINGS or bool(DERIVED_SCHEDULES.match(weight.name))
+
+    def _never_narrowed(self, weight: Weight, request: TypeRequest) -> Choice | None:
+        """A schedule starts within a thousandth of 1, which BF16 and fp8 round to 1."""
+        if request.dtype is DType.F64:
+            return Choice(DType.F64, Reason(f"--type {request.name}"))
+        is_widened = request.dtype is DType.F32 or self.target.type_rules(request.dtype)
+        if weight.source_type is DType.F64:
+            return None
+        dtype = DType.F32 if is_widened else weight.source_type
+        return Choice(dtype, Reason("schedules and sampling markers are never narrowed"))
 
     def rule_for(self, weight: Weight) -> TypeRule | None:
         return next((rule for rule in self.options.tensor_type_rules if rule.pattern.search(weight.name)), None)
@@ -72,22 +97,22 @@ class Asker:
             return found
         return None
 
-    def _candidate(self, weight: Weight, request: TypeRequest) -> Candidate:
+    def _candidate(self, weight: Weight, wanted: DType) -> Candidate:
         if (model := self.draft.model) is None:
-            return Candidate(weight.name, weight, None, None, request.dtype)
+            return Candidate(weight.name, weight, None, None, wanted)
         part, name = model.part_of(weight.name)
         # A family's lists are about its diffusion model, not about the encoders beside it.
         is_beside = model.kind == DIFFUSION and part != DIFFUSION
-        return Candidate(name, weight, part, None if is_beside else model.family, request.dtype)
+        return Candidate(name, weight, part, None if is_beside else model.family, wanted)
 
     def _by_target(self, weight: Weight, request: TypeRequest) -> Choice | None:
         rules = self.target.type_rules(request.dtype)
-        return first_that_applies(rules, self._candidate(weight, request)) if rules else None
+        return first_that_applies(rules, self._candidate(weight, request.dtype)) if rules else None
 
     def _by_mix(self, weight: Weight, request: TypeRequest) -> Choice:
         choice = request.choice_for(self.target.name_in_mix(weight.name, self._names), weight in self._first_values)
         if request.outer_blocks and self.target.follows_families:
-            candidate = self._candidate(weight, request)
+            candidate = self._candidate(weight, request.dtype)
             is_outer = candidate.family and candidate.is_among(candidate.family.outer_blocks)
             if (
                 is_outer

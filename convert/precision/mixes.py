@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import Enum
 
+from convert.models.roles import Role, role_of
 from convert.reasons import Choice, Reason
 from readers.errors import UsageError
 from readers.tensors.dtypes import DType
@@ -12,29 +12,6 @@ from writers.encodings.encoding import Encoding
 from writers.encodings.rows import ENCODINGS, encoding_of
 
 Q3, Q4, Q5, Q6 = DType.Q3_K, DType.Q4_K, DType.Q5_K, DType.Q6_K
-
-
-class Role(Enum):
-    VALUES = "attention values"
-    FUSED_QKV = "fused QKV"
-    FEED_FORWARD_OUT = "feed-forward output"
-    HEAD = "language model head"
-
-
-# The first that matches decides.
-_ROLES = {
-    Role.VALUES: re.compile(r"attn_v\.weight|\.(to_v|v|attn\.w[12]v|add_v_proj)\.weight|_attn\.v_proj\.weight"),
-    Role.FUSED_QKV: re.compile(r"(attn[_.]|attention\.)qkv\.weight"),
-    Role.FEED_FORWARD_OUT: re.compile(
-        r"ffn_down|experts\..*w2\.weight"
-        r"|\.(ffn\.2|(ff|img_mlp|txt_mlp)\.net\.2|mlp\.layer2|adaln_modulation_mlp\.2|feed_forward\.w2)\.weight"
-    ),
-    Role.HEAD: re.compile(r"^output\.weight$"),
-}
-
-
-def role_of(name: str) -> Role | None:
-    return next((role for role, pattern in _ROLES.items() if pattern.search(name)), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +31,7 @@ class TypeRequest:
 
     def choice_for(self, name: str, is_first_value: bool) -> Choice:
         if self.raised and (role := role_of(name)):
-            dtype = Q5 if is_first_value else self.raised[role]
+            dtype = Q5 if is_first_value else self.raised.get(role, self.dtype)
             if dtype is not self.dtype:
                 return Choice(dtype, Reason(f"{self.name} raises {role.value}"))
         return Choice(self.dtype, Reason(f"--type {self.name}"))

@@ -1,20 +1,53 @@
-"""The values of `--target`."""
+"""The values of `--target`, and the programs that a file is judged for."""
 
 from convert.models.recognise import Model
+from convert.report import LoadsIn
+from convert.targets.comfyui import ComfyUI
+from convert.targets.judging.verdict import UNKNOWN, YES, ModelFile, gravest
 from convert.targets.llama_cpp import LlamaCpp
 from convert.targets.sdcpp import StableDiffusionCpp
 from convert.targets.target import Target
+from readers.metadata import Metadata
 from writers.formats.format import Format
 
 AUTO = "auto"
 NONE = Target()
-TARGETS = {target.name: target for target in (StableDiffusionCpp(), NONE)}
+LOADERS = (StableDiffusionCpp(), ComfyUI())
+TARGETS = {target.name: target for target in (*LOADERS, NONE)}
 _LLAMA_CPP = LlamaCpp()
 
 
-def target_for(name: str, model: Model | None, format: Format) -> Target:
+def _named(name: str, model: Model | None, format: Format) -> Target:
     if model and name in (AUTO, NONE.name) and _LLAMA_CPP.is_automatic(model, format):
         return _LLAMA_CPP
     if name != AUTO:
         return TARGETS[name]
-    return next((target for target in TARGETS.values() if model and target.is_automatic(model, format)), NONE)
+    return next((target for target in LOADERS if model and target.is_automatic(model, format)), NONE)
+
+
+def target_for(name: str, model: Model | None, format: Format, metadata: Metadata | None = None) -> Target:
+    """`metadata` is the input's."""
+    return _named(name, model, format).for_file(format, metadata or Metadata())
+
+
+def _loads_in(loader: Target, file: ModelFile | None) -> LoadsIn:
+    if file is None:
+        return LoadsIn(loader.name, UNKNOWN, "the model is not recognised")
+    loader = loader.for_file(file.format, file.metadata)
+    if finding := gravest(loader.findings(file)):
+        return LoadsIn(loader.name, *finding)
+    return LoadsIn(loader.name, YES, loader.instructions(file))
+
+
+def verdicts(file: ModelFile | None) -> list[LoadsIn]:
+    """One for each program. There is no `file` for a model that is not recognised."""
+    return [_loads_in(loader, file) for loader in LOADERS]
+
+
+def command_for(file: ModelFile | None, loads_in: list[LoadsIn]) -> str | None:
+    commands = (TARGETS[each.program].command(file) for each in loads_in if file and each.verdict == YES)
+    return next(filter(None, commands), None)
+
+
+def verdict_line(loads_in: LoadsIn) -> str:
+    return f"{TARGETS[loads_in.program].program}: {loads_in.verdict}; {loads_in.reason}"

@@ -1,31 +1,29 @@
 """What stable-diffusion.cpp loads, under which names and in which types."""
 
 import re
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 
 from convert.models.families import EMBEDDING, LLAMA_CPP
-from convert.models.parts import DIFFUSION, PARTS, SETTINGS
+from convert.models.parts import DERIVED_SCHEDULES, DIFFUSION, PARTS, SETTINGS, TOKENIZERS
 from convert.models.recognise import Model
 from convert.reasons import Choice, Reason, widened
-from convert.remarks import Caution, Note, Remark
-from convert.targets import sdcpp_command, sdcpp_types
+from convert.remarks import Remark
+from convert.targets import comfyui_gguf, sdcpp_command, sdcpp_types
+from convert.targets.judging import schemes, sdcpp_verdict
+from convert.targets.judging.verdict import Finding, ModelFile, no
 from convert.targets.target import Naming, Target, refuse_long_names
-from convert.targets.type_rules import Rule
+from convert.targets.type_rules import Candidate, Rule
 from convert.weights import Draft, Weight
 from readers.metadata import Metadata
-from readers.tensors.dtypes import DType
+from readers.tensors.dtypes import FP8, DType
 from readers.tensors.tensor import TensorStorage
 from readers.text import listed
 from writers.formats.format import Format
-from writers.formats.gguf_file import ARCHITECTURE, GGUF
+from writers.formats.gguf_file import GGUF
 from writers.formats.safetensors_file import SAFETENSORS
 
 _UNUSED = {
-    "schedule tables, which stable-diffusion.cpp computes": re.compile(
-        r"^(betas|alphas_cumprod_prev|(sqrt|log)_\w*alphas_cumprod"
-        r"|posterior_(variance|log_variance_clipped|mean_coef[12])|denoiser\.sigmas|ztsnr|edm_vpred\.sigma_min|logvar)$"
-    ),
+    "schedule tables, which stable-diffusion.cpp computes": DERIVED_SCHEDULES,
     "EMA copies; --ema takes them in place of the weights": re.compile(r"^model_ema\."),
     "training state, which stable-diffusion.cpp never loads": re.compile(
         r"^embedding_manager\.|time_embedding\.cond_proj\.weight$|\._extra_state$|(^|\.)accum_"
@@ -46,11 +44,8 @@ _WIDENED = {
     DType.U32: DType.I64,
 }
 
-# It has a reader for each format, and they differ.
-_AUTOMATIC_FOR = (GGUF,)
-_NAME_BYTES = {GGUF: 159}
 _NARROWS_F64_FROM = (SAFETENSORS,)
-_SCALED_TYPES = {SAFETENSORS: (DType.I8,)}  # ComfyUI's int8 weights; it applies no other scale
+_COARSE = (DType.BF16, *FP8)
 
 _DIFFUSION_PREFIX = PARTS[DIFFUSION].prefixes[0]
 
@@ -58,10 +53,14 @@ _DIFFUSION_PREFIX = PARTS[DIFFUSION].prefixes[0]
 class StableDiffusionCpp(Target):
     name = "sd.cpp"
     program = "stable-diffusion.cpp"
+    translates_encoders = True
     follows_families = True
 
     def is_automatic(self, model: Model, format: Format) -> bool:
-        return format in _AUTOMATIC_FOR and model.family is not LLAMA_CPP
+        return format is GGUF and model.family is not LLAMA_CPP
+
+    def for_file(self, format: Format | None, metadata: Metadata) -> Target:
+        return _BothFromGguf() if format is GGUF else self
 
     def unused(self, draft: Draft) -> Callable[[Weight], str | None]:
         names = {weight.name for weight in draft.weights}
@@ -69,7 +68,9 @@ class StableDiffusionCpp(Target):
 
         def why(weight: Weight) -> str | None:
             name, dtype = weight.name, weight.source_type
-            if name in SETTINGS or weight.companions:
+            if dtype in _COARSE and sdcpp_verdict.is_spoiled_schedule(weight):
+                return "a schedule that was rounded too far to draw with; stable-diffusion.cpp computes its own"
+            if name in SETTINGS or name.rpartition(".")[2] in TOKENIZERS or weight.companions:
                 return None
             if not dtype.is_real and dtype not in _LOADABLE_INTEGERS:
                 return None if name.endswith("weight") else f"{dtype}, which stable-diffusion.cpp does not load"
@@ -92,7 +93,7 @@ class StableDiffusionCpp(Target):
         return Naming.UNPREFIXED
 
     def reads_scheme(self, weight: Weight, format: Format) -> bool:
-        return weight.source_type in _SCALED_TYPES.get(format, ())
+        return format is SAFETENSORS and schemes.is_read_by_sdcpp(weight)
 
     def required_type(self, model: Model | None) -> Choice | None:
         if model and model.family is EMBEDDING:
@@ -102,42 +103,51 @@ class StableDiffusionCpp(Target):
     def type_rules(self, wanted: DType) -> tuple[Rule, ...]:
         return sdcpp_types.RULES
 
+    def needed_type(self, candidate: Candidate) -> Choice | None:
+        return sdcpp_types.needed_type(candidate, is_gguf=False)
+
     def replacement_type(self, weight: Weight, dtype: DType, format: Format) -> Choice | None:
         if dtype.is_quantized and weight.shape[-1] % dtype.block:
             reason = "it had been reshaped to fit its blocks, which stable-diffusion.cpp does not undo"
             return Choice(DType.F16, Reason(reason))
         if dtype is DType.F64 and format not in _NARROWS_F64_FROM:
             return Choice(DType.F32, Reason(f"stable-diffusion.cpp cannot use F64 from {format.name}"))
-        if dtype in _WIDENED:
+        if dtype in _WIDENED and weight.name.rpartition(".")[2] not in TOKENIZERS:  # it skips U8
             return widened(dtype, _WIDENED[dtype], lacked_by=self.program)
         return None
 
+    def findings(self, file: ModelFile) -> Iterator[Finding]:
+        yield from sdcpp_verdict.findings(file)
+        scaled = (weight for weight in file.draft.weights if weight.companions)
+        if file.format and (names := [w.name for w in scaled if not self.reads_scheme(w, file.format)]):
+            yield no(f"it does not apply the scales of {listed(names, 2)}; --target sd.cpp multiplies them in")
+
+    def instructions(self, file: ModelFile) -> str:
+        return f"load it with: {self.command(file)}"
+
+    def command(self, file: ModelFile) -> str | None:
+        return sdcpp_command.command(file)
+
+
+class _BothFromGguf(StableDiffusionCpp):
+    """With each change that costs stable-diffusion.cpp nothing, and lets ComfyUI-GGUF load the same file."""
+
+    def prepared(self, draft: Draft) -> Draft:
+        return comfyui_gguf.with_tokenizers_signed(comfyui_gguf.with_markers_in_sight(draft))
+
+    def needed_type(self, candidate: Candidate) -> Choice | None:
+        return sdcpp_types.needed_type(candidate, is_gguf=True) or comfyui_gguf.needed_type(candidate)
+
     def label(self, model: Model) -> str | None:
-        # ComfyUI-GGUF takes a label on trust, so only names that it loads may have one.
-        return model.family.label if _loads_untranslated(model) else None
+        return comfyui_gguf.label_of(model)
 
     def review(
         self, model: Model | None, tensors: Sequence[TensorStorage], metadata: Metadata, format: Format
     ) -> list[Remark]:
-        refuse_long_names(_NAME_BYTES.get(format), tensors, self.program)
-        remarks: list[Remark] = []
-        if model and model.family.caveat:
-            remarks.append(Caution(f"{model.family.name}: {model.family.caveat}"))
-        is_labelled = format.has_standard_keys and ARCHITECTURE in metadata
-        if is_labelled and (names := [tensor.name for tensor in tensors if _stays_packed_in_comfyui(tensor)]):
-            remarks.append(Note(f"ComfyUI-GGUF cannot use BF16 for {listed(names, 2)}; --type bf16 changes those"))
-        return remarks
-
-    def command(self, model: Model | None, path: Path) -> str | None:
-        return sdcpp_command.command(model, path)
+        refuse_long_names(sdcpp_verdict.NAME_BYTES, tensors, self.program)
+        return []
 
 
 def _loads_untranslated(model: Model) -> bool:
-    """Both programs know diffusers' names for a UNet, and for nothing else that we translate."""
+    """Of the names that we translate, both programs read only diffusers' for a UNet."""
     return model.translation is None or model.family.is_unet
-
-
-def _stays_packed_in_comfyui(tensor: TensorStorage) -> bool:
-    """ComfyUI-GGUF treats BF16 as packed, and unpacks only the weights of linear layers and 2-D convolutions."""
-    is_unpacked = tensor.name.endswith("weight") and len(tensor.shape) in (2, 4)
-    return tensor.dtype is DType.BF16 and len(tensor.shape) > 1 and not is_unpacked

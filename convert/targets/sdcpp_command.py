@@ -1,40 +1,51 @@
-"""The `sd-cli` line that loads an output. Upper-case words stand for the files that the user adds."""
+"""The `sd-cli` line that loads a file. Upper-case words stand for the files that the user adds."""
 
-import shlex
-from pathlib import Path
-
+from convert.models.components import UMT5
 from convert.models.parts import DIFFUSION
-from convert.models.recognise import Model
+from convert.targets.judging.verdict import ModelFile
+from readers.text import quoted
 
 _CAT = "a lovely cat"
+# It finds these markers only in the file given to -m, and only for SDXL.
+_PREDICTIONS = {"edm_vpred.sigma_max": "edm_v", "v_pred": "v"}
 
 
-def _diffusion_flags(model: Model, out: str) -> list[str]:
-    family = model.family
-    missing = [part for part in family.needs if part not in model.parts]
-    if family.is_unet and "clip_l" in missing:
-        # It tells these models apart by the text encoder in the file given to -m.
-        return ["-m CHECKPOINT", f"--diffusion-model {out}"]
-    is_checkpoint = len(model.parts) > 1 or not family.needs
-    own = f"-m {out}" if is_checkpoint else f"--diffusion-model {out}"
-    return [own, *(f"--{part} {part.upper()}" for part in missing)]
-
-
-def command(model: Model | None, path: Path) -> str:
-    out, folder = shlex.quote(str(path)), shlex.quote(str(path.parent))
-    prompt = _CAT
-    if model is None or model.kind == "components":
-        flags = [f"-m {out}"]
-    elif model.kind == DIFFUSION:
-        flags = [*(["-M vid_gen"] if model.family.is_video else []), *_diffusion_flags(model, out)]
-    elif model.kind == "upscaler":
-        return f"sd-cli -M upscale --upscale-model {out} -i IMAGE"
-    elif model.kind == "lora":
-        flags, prompt = ["-m MODEL", f"--lora-model-dir {folder}"], f"{_CAT}<lora:{path.stem}:1>"
-    elif model.kind == "embedding":
-        flags, prompt = ["-m MODEL", f"--embd-dir {folder}"], f"{_CAT}, {path.stem}"
-    elif model.kind == "controlnet":
-        flags = ["-m MODEL", f"--control-net {out}", "--control-image IMAGE"]
+def _diffusion_flags(file: ModelFile, out: str) -> list[str]:
+    family, parts = file.main.family, file.model.parts
+    assert family
+    missing = [part for part in family.needs if part not in parts]
+    if family.is_unet and not {"clip_l", "clip_g"}.isdisjoint(missing):
+        # It tells these models apart by the text encoders in the file given to -m.
+        is_checkpoint, flags = False, ["-m CHECKPOINT", f"--diffusion-model {out}"]
     else:
-        flags = ["-m MODEL", f"--{'llm' if model.kind == 'llama.cpp' else model.kind} {out}"]
-    return " ".join(["sd-cli", *flags, "-p", shlex.quote(prompt)])
+        is_checkpoint = len(parts) > 1 or not family.needs
+        flags = [f"-m {out}" if is_checkpoint else f"--diffusion-model {out}"]
+        flags += (f"--{part} {part.upper()}" for part in missing)
+    predictions = [value for marker, value in _PREDICTIONS.items() if marker in file.by_name]
+    if predictions and not (is_checkpoint and family.label == "sdxl"):
+        flags.append(f"--prediction {predictions[0]}")
+    flags += (flag.words for flag in family.flags if flag.sign is None or flag.sign.shows(file.main.census))
+    return ["-M vid_gen", *flags] if family.is_video else flags
+
+
+def command(file: ModelFile) -> str:
+    path, kind = file.path, file.main.part
+    out, folder = quoted(str(path)), quoted(str(path.parent))
+    prompt = _CAT
+    if kind == DIFFUSION:
+        flags = _diffusion_flags(file, out)
+    elif kind == "upscaler":
+        return f"sd-cli -M upscale --upscale-model {out} -i IMAGE"
+    elif kind == "lora":
+        flags, prompt = ["-m MODEL", f"--lora-model-dir {folder}"], f"{_CAT}<lora:{path.stem}:1>"
+    elif kind == "embedding":
+        flags, prompt = ["-m MODEL", f"--embd-dir {folder}"], f"{_CAT}, {path.stem}"
+    elif kind == "controlnet":
+        flags = ["-m MODEL", f"--control-net {out}", "--control-image IMAGE"]
+    elif kind == "llm":  # none of the families that take one comes as a checkpoint
+        flags = ["--diffusion-model MODEL", "--vae VAE", f"--llm {out}"]
+    elif file.main.family is UMT5:  # Wan's
+        flags = ["-M vid_gen", "--diffusion-model MODEL", "--vae VAE", f"--t5xxl {out}"]
+    else:
+        flags = ["-m MODEL", f"--{kind} {out}"]
+    return " ".join(["sd-cli", *flags, "-p", quoted(prompt)])

@@ -8,7 +8,18 @@ from convert.models.name_table import Rename, Table, within
 from convert.models.parts import DIFFUSION, PARTS
 from convert.weights import Draft
 
-_CLIP = Table(*encoder_names.open_clip({}).rows, *encoder_names.headless_clip({}).rows)
+_CLIP = Table(
+    *encoder_names.open_clip({}).rows,
+    *encoder_names.headless_clip({}).rows,
+    Rename("transformer.resblocks.{}.attn.in_proj_weight", "text_model.encoder.layers.{}.self_attn.in_proj.weight"),
+)
+# The diffusion models that one run may have had: the usual one, Anima, Wan 2.2's second and Ideogram 4's.
+DIFFUSION_MODELS = (
+    "model.diffusion_model.",
+    "model.diffusion_model.net.",
+    "model.high_noise_diffusion_model.",
+    "model.diffusion_model.uncond.",
+)
 _ENCODERS = {"clip_l": _CLIP, "clip_g": _CLIP, "t5xxl": encoder_names.LLAMA_CPP_T5, "llm": encoder_names.LLAMA_CPP_LLM}
 
 
@@ -38,21 +49,24 @@ _HUNYUAN_VIDEO = Table(
 )
 
 
-def recorded_names(draft: Draft) -> Callable[[str], list[str]]:
-    """A function from a weight's name to those that its entry may have."""
+def recorded_names(draft: Draft) -> Callable[[str, str], list[str]]:
+    """A function from a weight's name, and the diffusion model's prefix in the matrix, to the names of its entry."""
     model, tables = draft.model, dict(_ENCODERS)
     if model and model.kind == DIFFUSION and model.translation:
         whole = (*draft.weights, *draft.filtered_out)
         tables[DIFFUSION] = model.translation({model.part_of(weight.name)[1]: weight.shape for weight in whole})
-    elif model and model.family is HUNYUAN_VIDEO:
+    elif model and model.family.anatomy is HUNYUAN_VIDEO.anatomy:
         tables[DIFFUSION] = _HUNYUAN_VIDEO
 
-    def names(name: str) -> list[str]:
+    def names(name: str, prefix: str) -> list[str]:
         own_part, local = model.part_of(name) if model else (None, name)
         found = []
+        if own_part is None:
+            local = local.removeprefix(DIFFUSION_MODELS[0])
         for part in [own_part] if own_part in PARTS else [DIFFUSION, "t5xxl", "llm"]:
             translated = tables[part].new_name(local) if part in tables else local
-            found += [PARTS[part].canonical(unet) + translated for unet in (False, True)]
+            prefixes = [prefix] if part == DIFFUSION else [PARTS[part].canonical(unet) for unet in (False, True)]
+            found += [start + translated for start in prefixes]
         return found
 
     return names

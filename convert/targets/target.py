@@ -1,13 +1,13 @@
 """What a target is: one loader's needs."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from enum import Enum, auto
-from pathlib import Path
 
 from convert.models.recognise import Model
 from convert.reasons import Choice
 from convert.remarks import Caution, Remark
-from convert.targets.type_rules import Rule
+from convert.targets.judging.verdict import Finding, ModelFile
+from convert.targets.type_rules import Candidate, Rule
 from convert.weights import Draft, Weight
 from readers.errors import TensorError
 from readers.metadata import Metadata
@@ -31,10 +31,15 @@ class Target:
 
     name = "none"
     program = "the loader"  # for messages
+    translates_encoders = False  # those inside a checkpoint
     follows_families = False  # whether the mixes raise the blocks that a family's row names
 
     def is_automatic(self, model: Model, format: Format) -> bool:
         return False
+
+    def for_file(self, format: Format | None, metadata: Metadata) -> "Target":
+        """A loader has a reader for each format, and they differ."""
+        return self
 
     # Names
 
@@ -44,6 +49,10 @@ class Target:
 
     def naming(self, model: Model) -> Naming:
         return Naming.AS_THEY_ARE
+
+    def prepared(self, draft: Draft) -> Draft:
+        """The last changes to the weights, once they have their names."""
+        return draft
 
     # Types
 
@@ -62,6 +71,10 @@ class Target:
     def name_in_mix(self, name: str, all_names: Collection[str]) -> str:
         return name
 
+    def needed_type(self, candidate: Candidate) -> Choice | None:
+        """For a weight that `--type` leaves alone, and that cannot keep its type in its place in the model."""
+        return None
+
     def replacement_type(self, weight: Weight, dtype: DType, format: Format) -> Choice | None:
         """For a weight that nobody asked to change, and that it cannot load as `dtype`."""
         return None
@@ -76,19 +89,29 @@ class Target:
         self, model: Model | None, tensors: Sequence[TensorStorage], metadata: Metadata, format: Format
     ) -> list[Remark]:
         """What there is to say about the output's tensors. Raises `TensorError` if it would not load at all."""
-        if long := names_longer_than(format.name_bytes, tensors):
+        if long := names_longer_than(format.name_bytes, (tensor.name for tensor in tensors)):
             return [Caution(f"stock ggml reads names of up to {format.name_bytes} bytes, and not: {listed(long, 2)}")]
         return []
 
-    def command(self, model: Model | None, path: Path) -> str | None:
+    # Any file
+
+    def findings(self, file: ModelFile) -> Iterator[Finding]:
+        """What speaks against its loading the file, the most basic cause first."""
+        return iter(())
+
+    def instructions(self, file: ModelFile) -> str:
+        """How to load a file that nothing speaks against."""
+        return ""
+
+    def command(self, file: ModelFile) -> str | None:
         return None
 
 
-def names_longer_than(most: int | None, tensors: Sequence[TensorStorage]) -> list[str]:
-    return [tensor.name for tensor in tensors if len(tensor.name.encode("utf-8", "replace")) > most] if most else []
+def names_longer_than(most: int | None, names: Iterable[str]) -> list[str]:
+    return [name for name in names if len(name.encode("utf-8", "replace")) > most] if most else []
 
 
 def refuse_long_names(most: int | None, tensors: Sequence[TensorStorage], program: str) -> None:
-    for name in names_longer_than(most, tensors):
+    for name in names_longer_than(most, (tensor.name for tensor in tensors)):
         cause = f"its name is longer than the {most} bytes that {program} reads; use --rename, or write safetensors"
         raise TensorError(cause, tensor=name)

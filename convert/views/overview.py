@@ -2,19 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from convert.models.recognise import recognise
 from convert.options import Options
 from convert.planning import inputs
 from convert.planning.selection import Selection, is_optimizer, is_weights, select
+from convert.report import LoadsIn
+from convert.targets.judging.verdict import ModelFile, if_one_shard
+from convert.targets.known import verdict_line, verdicts
 from convert.views import listing, outline
 from readers.blobs.session import Session
+from readers.contents import Contents
 from readers.errors import blame
 from readers.structure import saved_object
 from readers.tensors.tensor import TensorStorage
 from readers.text import counted, listed, shorten, size_text
 from readers.tree import TENSOR_TYPES, Tree, is_module, join
+from writers.formats.known import FORMATS
 
 SET_DEPTH = 4
 MOST_SETS = 200
@@ -81,16 +88,35 @@ def _facts(chosen: Selection) -> dict[str, Any]:
     }
 
 
+def _loads_in(source: str, contents: Contents, chosen: Selection, session: Session) -> list[LoadsIn]:
+    """Of the file as it is. A loader takes all of a flat one, whatever a conversion would."""
+    tensors = contents.root.items() if contents.flat else chosen.tensors
+    named = [replace(tensor, name=name) for name, tensor in tensors if isinstance(tensor, TensorStorage)]
+    if (model := recognise({tensor.name: tensor.shape for tensor in named})) is None:
+        return verdicts(None)
+    format = next((format for format in FORMATS if format.reader is contents.reader), None)
+    paths = [Path(file.name) for file in session.files.values()]
+    index = next((path for path in paths if path.suffix == ".json"), None)
+    path = Path(source) if len(paths) != 1 and index is None else index or paths[0]
+    draft = inputs.as_a_loader_finds(named, contents.metadata, source)
+    lacks = if_one_shard(source, len(paths))
+    return verdicts(
+        ModelFile(path, format, model, draft, contents.metadata, format is not None and len(paths) > 1, lacks)
+    )
+
+
 def overview(source: str, options: Options, with_tree: bool) -> dict[str, Any]:
     """These fields are public, as the JSON of `convert inspect`."""
     with Session(ignore_checksums=options.ignore_checksums) as session, blame(source):
         contents = inputs.open_contents(source, session)
+        chosen = select(contents, options.key, options.all, options.ema)
         return {
             "source": source,
             "format": contents.format,
             "version": contents.version,
             "nbytes": session.nbytes,
-            **_facts(select(contents, options.key, options.all, options.ema)),
+            **_facts(chosen),
+            "loads_in": list(map(asdict, _loads_in(source, contents, chosen, session))),
             "metadata": dict(contents.metadata),
             "globals": [{"name": name, "ordinary": ordinary} for name, ordinary in sorted(contents.globals.items())],
             "tree": outline.outline(saved_object(contents)) if with_tree else None,
@@ -109,6 +135,7 @@ def lines(facts: dict[str, Any], each_tensor: bool) -> Iterator[str]:
     yield f"{facts['source']}: {facts['format']}{version}, {size_text(facts['nbytes'])}"
     if facts["model"]:
         yield f"model: {facts['model']}"
+        yield from (f"  {verdict_line(LoadsIn(**each))}" for each in facts["loads_in"])
     once = ", tied ones counted once" if facts["tied"] else ""
     yield f"parameters: {facts['parameters']:,} in {counted(len(facts['tensors']), 'tensor')}{once}"
     rows = [

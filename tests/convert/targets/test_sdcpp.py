@@ -114,9 +114,8 @@ def test_the_summary(cli):
         saved({"state_dict": weights(SD1) | {"mask": torch.ones(2).bool()}}), "my model.gguf", "--type", "q4_k_m"
     ).err
     assert "model: SD 1" in said and "betas, sqrt_alphas_cumprod (2 tensors, 8.0 kB" in said and "mask" in said
-    assert said.endswith("sd-cli -m 'my model.gguf' -p 'a lovely cat'\n")
+    assert "stable-diffusion.cpp: no; this SD 1 lacks" in said and "sd-cli" not in said
     assert Gguf("my model.gguf").fields["general.file_type"] == gguf.LlamaFileType.MOSTLY_Q4_K_M
-    assert "--diffusion-model f.gguf --vae VAE --clip_l CLIP_L --t5xxl T5XXL" in cli(saved(weights(FLUX)), "f.gguf").err
 
 
 def test_the_target_can_be_turned_off_or_forced(cli):
@@ -144,7 +143,8 @@ def test_bf16_is_only_for_linear_weights(cli):
     cli(saved({name: x.bfloat16() for name, x in weights(WAN).items()}), "out.gguf", "--type", "bf16")
     expected = {name: "BF16" if shape == LINEAR else dtype for name, (shape, dtype) in WAN.items()}
     assert Gguf("out.gguf").types == expected
-    assert "cannot use BF16 for blocks.0.modulation, img_emb.emb_pos and 1 more" in cli("in.pth", "kept.gguf").err
+    assert "widened without loss" in cli("in.pth", "kept.gguf", "--verify").err
+    assert Gguf("kept.gguf").types == {name: "BF16" if len(shape) < 3 else "F32" for name, (shape, _) in WAN.items()}
 
 
 def test_a_name_is_never_shortened(cli, refused):

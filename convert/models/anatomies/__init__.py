@@ -1,0 +1,1 @@
+"""The tensors of each family, under its original names."""

@@ -1,0 +1,82 @@
+"""What a weight does in its block, by its name: one table for every family and the usual encoders."""
+
+import functools
+import re
+from enum import Enum
+
+
+class Role(Enum):
+    QUERIES = "attention queries"
+    KEYS = "attention keys"
+    VALUES = "attention values"
+    FUSED_QKV = "fused QKV"
+    ATTENTION_OUT = "attention output"
+    FEED_FORWARD_IN = "feed-forward input"
+    FEED_FORWARD_OUT = "feed-forward output"
+    MODULATION = "modulation"
+    TABLE = "embedding table"
+    HEAD = "language model head"
+
+
+def _projection(letter: str, word: str) -> tuple[str, ...]:
+    return (
+        rf"(\w+_)?to_{letter}(_t|_ip)?",  # diffusers, HiDream, Boogu
+        rf"(add_)?{letter}_(proj|lin)",  # transformers, Cosmos, Qwen-Image
+        rf"{letter}(_img)?",  # T5, Wan
+        rf"w[12]?{letter}",  # AuraFlow, Krea2
+        rf"(cross_)?attn_{letter}",  # llama.cpp
+        word,  # BERT
+    )
+
+
+_ATTENTION = r"\w*(attn|[aA]ttention)\d?"
+_FEED_FORWARD = r"(\w*(mlp|ffn?|feed_forward|experts)(_[itxy]|_context|[CX])?|experts\.\d+)"
+
+# The ends of layers' names, from a dot on. The first role with one that matches decides.
+_LAYERS = {
+    Role.TABLE: (r"token_embedding|embed_tokens|shared|token_embd|embed|word_embeddings|tok_embeddings|wte|embed_in",),
+    Role.MODULATION: (
+        r"\w*(mod|modulation\w*)\.(lin|linear|\d)",
+        r"\w*(adaln|adaLN)_(modulation|proj|single)\w*(\.linear)?",
+        r"mod[CXF]+\.1|\w*norm\d?(_context)?\.linear|emb_layers\.1|time_emb_proj",
+    ),
+    Role.FUSED_QKV: (r"(\w+_)?qkv(_\w+)?|query_key_value|c_attn|Wqkv", rf"{_ATTENTION}\.in_proj"),
+    Role.QUERIES: _projection("q", "query"),
+    Role.KEYS: _projection("k", "key"),
+    Role.VALUES: _projection("v", "value"),
+    Role.ATTENTION_OUT: (
+        rf"{_ATTENTION}\.(o|out|w[12]?o|proj(_[xy])?|c_proj|dense|output\.dense|out_lin|processor\.\w+_out)",
+        r"to_out(\.0|_t)?|to_add_out|(o|out|output|\w*attn)_proj|attn_o(ut|utput)?",
+    ),
+    Role.FEED_FORWARD_OUT: (
+        rf"{_FEED_FORWARD}\.(2|net\.2|w2|fc2|linear_fc2|layer2|linear_2|linear_out|lin2|c_proj|down)",
+        r"down_proj|ffn_down\w*|fc2|wo|output\.dense|dense_4h_to_h",
+    ),
+    Role.FEED_FORWARD_IN: (
+        rf"{_FEED_FORWARD}\.(0|net\.0\.proj|w[13]|linear_fc1|layer1|linear_[13]|linear_in|lin1|c_fc\d?|up|gate(\.0)?)",
+        r"(gate|up|gate_up)_proj|ffn_(gate|up)(_exps|_shexp)?|fc1|wi(_[01])?|intermediate\.dense|dense_h_to_4h|proj_mlp",
+    ),
+}
+_PATTERNS = {role: re.compile(rf"(^|\.)({'|'.join(layers)})$") for role, layers in _LAYERS.items()}
+
+# Layers that the table would misread.
+_EXCEPTIONS: tuple[tuple[re.Pattern[str], Role | None], ...] = (
+    (re.compile(r"^(output|lm_head)$"), Role.HEAD),
+    (re.compile(r"(embedder\d?|_in)\.mlp\.|distilled_guidance_layer\.|merger\."), None),  # outside the blocks
+    # Flux's single blocks have attention and feed-forward in the same two matrices.
+    (re.compile(r"single_blocks\.\d+\.linear1$|to_qkv_mlp_proj$"), Role.FEED_FORWARD_IN),
+    (re.compile(r"single_blocks\.\d+\.linear2$|single_transformer_blocks\.\d+\.proj_out$"), Role.ATTENTION_OUT),
+)
+_LONGEST_NAME = 400  # the patterns backtrack, and no model's names come near this
+
+
+@functools.lru_cache(maxsize=4096)
+def role_of(name: str) -> Role | None:
+    """For a matrix. Experts' are often parameters without `.weight`."""
+    if name.endswith("bias") or len(name) > _LONGEST_NAME:
+        return None
+    layer = name.removesuffix(".weight").removesuffix("_weight")
+    for pattern, role in _EXCEPTIONS:
+        if pattern.search(layer):
+            return role
+    return next((role for role, pattern in _PATTERNS.items() if pattern.search(layer)), None)

@@ -1,0 +1,134 @@
+"""What ComfyUI-GGUF, the custom node that gives ComfyUI its GGUF loaders, needs of a file."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from convert.models.families import SDXL
+from convert.models.parts import DIFFUSION, PARTS, SAMPLING_MARKERS, TOKENIZERS
+from convert.models.recognise import Model
+from convert.reasons import Choice, Reason, widened
+from convert.targets.judging.verdict import Finding, ModelFile, no, unknown
+from convert.targets.type_rules import Candidate
+from convert.weights import Draft, Weight
+from readers.tensors.dtypes import DType
+from readers.text import listed, shorten
+from writers.formats.gguf_file import ARCHITECTURE
+
+PROGRAM = "ComfyUI-GGUF"
+PREFIX = PARTS[DIFFUSION].prefixes[0]
+ENCODERS = ("t5xxl", "llm")
+
+_LABELS = {
+    DIFFUSION: {
+        *("flux", "sd1", "sdxl", "sd3", "aura", "hidream"),
+        *("cosmos", "ltxv", "hyvid", "wan", "lumina2", "qwen_image"),
+    },
+    "t5xxl": {"t5", "t5encoder"},
+    "llm": {"llama", "qwen2vl", "qwen3", "qwen3vl"},
+}
+_NO_LABEL = (None, "pig", "cow")
+_SURELY_DETECTED = ("flux", "sd1", "sdxl")  # without a label, and with no axes of size 1 that a writer may have lost
+_PLAIN = (DType.F32, DType.F16)
+_UNDECODED = ("Q1_0", "Q2_0")
+_TOKENIZER_BYTES = Reason("a tokenizer's bytes, which GGUF has no unsigned type for")
+
+
+def label_of(model: Model) -> str | None:
+    """It takes a label on trust, so only names that it loads may have one."""
+    if model.has_convolutions_for_linears:  # which it repairs only in a file without a label
+        return None
+    return model.family.label if model.translation is None or model.family.is_unet else None
+
+
+def _stays_packed(candidate: Candidate) -> bool:
+    """It unpacks the weights of linear layers, tables and 2-D convolutions, and 1-D BF16. To it, BF16 is packed."""
+    dtype = candidate.wanted
+    if not (dtype is DType.BF16 or dtype.is_quantized):
+        return False
+    if candidate.rank < 2:
+        return dtype is not DType.BF16
+    is_raw = candidate.family is not None and candidate.is_among(candidate.family.f32)
+    return is_raw or not (candidate.name.endswith("weight") and candidate.rank in (2, 4))
+
+
+def _is_tokenizer(weight: Weight) -> bool:
+    return weight.name.rpartition(".")[2] in TOKENIZERS and weight.values.dtype in (DType.U8, DType.I8)
+
+
+def needed_type(candidate: Candidate) -> Choice | None:
+    """For a weight that nobody asked to change. F32 holds every value of a packed type."""
+    if _is_tokenizer(candidate.weight):
+        return Choice(DType.I8, _TOKENIZER_BYTES)
+    if candidate.family and candidate.family.label and _stays_packed(candidate):
+        return widened(candidate.wanted, DType.F32, lacked_by=f"for this tensor, {PROGRAM}")
+    return None
+
+
+def with_tokenizers_signed(draft: Draft) -> Draft:
+    """ComfyUI takes the tensor's bytes whatever its type, so they must not be widened."""
+
+    def signed(weight: Weight) -> Weight:
+        tensor = replace(weight.values, dtype=DType.I8)
+        return replace(weight, values=tensor, stored=tensor)
+
+    if not any(map(_is_tokenizer, draft.weights)):
+        return draft
+    return draft.holding(signed(weight) if _is_tokenizer(weight) else weight for weight in draft.weights)
+
+
+def unseen_markers(draft: Draft) -> list[Weight]:
+    """A loader of diffusion models alone drops every name outside their prefix. ComfyUI reads these for SDXL."""
+    model = draft.model
+    if model is None or model.family is not SDXL or not model.prefix:
+        return []
+    names = {weight.name for weight in draft.weights}
+    markers = (weight for weight in draft.weights if weight.name in SAMPLING_MARKERS)
+    return [marker for marker in markers if model.prefix + marker.name not in names]
+
+
+def with_markers_in_sight(draft: Draft) -> Draft:
+    """Each is there twice then, as stable-diffusion.cpp looks only outside."""
+    if not (markers := unseen_markers(draft)):
+        return draft
+    assert draft.model
+    return draft + Draft(tuple(replace(marker, name=draft.model.prefix + marker.name) for marker in markers))
+
+
+def _about_label(file: ModelFile) -> Iterator[Finding]:
+    main, label = file.main, file.metadata.get(ARCHITECTURE)
+    assert main.family
+    if main.part not in _LABELS:
+        yield no(f"{PROGRAM} loads only diffusion models, T5 and language models; write safetensors")
+    elif main.family.label is None:
+        yield no(f"{PROGRAM} has no label for {main.family.name}; write safetensors")
+    elif label in _NO_LABEL:
+        if main.part != DIFFUSION or main.family.label == "qwen_image":
+            yield no(f"{PROGRAM} needs a label, which --target comfyui adds")
+        elif main.family.label not in _SURELY_DETECTED:
+            yield unknown(f"without a label {PROGRAM} has to guess the family; --target comfyui adds one")
+    elif not isinstance(label, str) or label not in _LABELS[main.part]:
+        yield no(f"{PROGRAM} does not know the label '{shorten(str(label), 40)}' for this kind of model")
+    elif label == "llama" and not main.has_llama_cpp_names:
+        yield no(f"under the label 'llama', {PROGRAM} would reorder the rows of Q and K")
+    elif file.model.has_convolutions_for_linears:
+        yield no(f"with a label, {PROGRAM} does not make its 4-D proj_in linear again")
+
+
+def findings(file: ModelFile) -> Iterator[Finding]:
+    yield from _about_label(file)
+    family, packed, unusable = file.main.family, [], []
+    for name, weight in file.weights_of(file.main):
+        dtype = weight.source_type
+        if _stays_packed(Candidate(name, weight, file.main.part, family, dtype)):
+            packed.append(weight.name)
+        elif name in TOKENIZERS and dtype is not DType.I8:
+            yield no(f"its {name} was widened to {dtype}, and is no tokenizer any more; convert the original again")
+        elif name.endswith(("weight", "bias")) and dtype not in _PLAIN:
+            is_unpacked = (dtype is DType.BF16 or dtype.is_quantized) and dtype.name not in _UNDECODED
+            unusable += [] if is_unpacked else [f"{weight.name} ({dtype})"]
+    if packed:
+        yield no(f"{PROGRAM} does not unpack {listed(packed, 2)}; --target comfyui widens such tensors")
+    if unusable:
+        yield no(f"{PROGRAM} cannot compute with {listed(unusable, 2)}; give a --type")
+    if family and family.name == "LTX-2":
+        yield unknown(f"ComfyUI reads LTX-2's sizes from metadata, which only some versions of {PROGRAM} pass on")

@@ -1,0 +1,1 @@
+"""Whether a program loads a file, and how."""
