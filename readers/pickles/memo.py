@@ -68,10 +68,8 @@ class Memo:
         if name in _MAKERS:
             self.scalar_maker = name
 
-    def put(self, index: int, value: Any, offset: int) -> None:
-        if index == len(self.objects):
-            self.objects.append(value)
-            return
+    def put_out_of_turn(self, index: int, value: Any, offset: int) -> None:
+        """Python 2 skips index 0, and an optimized pickle may skip any."""
         if not 0 <= index < offset + _SLACK:
             raise ValueError
         if (lacking := index + 1 - len(self.objects)) > 0:

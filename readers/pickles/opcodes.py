@@ -187,7 +187,10 @@ class _Machine:
         return self.persistent[-1]
 
     def put(self, index: int) -> None:
-        self.memo.put(index, self.stack[-1], self.base + self.at)
+        if index == len(objects := self.memo.objects):
+            objects.append(self.stack[-1])
+        else:
+            self.memo.put_out_of_turn(index, self.stack[-1], self.base + self.at)
 
     def get(self, index: int) -> None:
         value = self.memo.get(index)
@@ -303,7 +306,7 @@ _ACTIONS: dict[str, tuple[Callable[[_Machine], object], int]] = {
     "\x91": _push(lambda m: Set(m.marked(), frozen=True), 240),
     "p": (lambda m: m.put(int(m.line())), 8),
     "q": (lambda m: m.put(m.take(1)[0]), 0),
-    "r": (lambda m: m.put(m.number(4)), 8),
+    "r": (lambda m: m.put(int.from_bytes(m.take(4), "little")), 8),
     "\x94": (lambda m: m.memo.objects.append(m.stack[-1]), 8),
     "g": (lambda m: m.get(int(m.line())), 8),
     "h": (lambda m: m.get(m.take(1)[0]), 8),
