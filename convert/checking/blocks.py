@@ -206,7 +206,8 @@ def _misplaced(blocks: Blocks) -> Array:
         return misplaced
     true = blocks.true[others]
     nearest, reach = nearest_levels(blocks.dtype, blocks.stored[others], true)
-    least = np.abs(nearest - true) + reach * SCALE_ROUNDING + blocks.tiny
+    slack = 0 if CODES[blocks.dtype].rounds_scales_first else blocks.tiny
+    least = np.abs(nearest - true) + reach * SCALE_ROUNDING + slack
     strays = others[(np.abs(blocks.miss[others]) > least).any(axis=1)]
     if CODES[blocks.dtype].is_always_nearest or blocks.is_by_our_encoder:
         misplaced[strays] = True

@@ -19,6 +19,7 @@ class Codes(NamedTuple):
     levels: int
     largest_level: int
     is_always_nearest: bool = True  # ggml's weighted search refits some types' scales, and keeps the old codes
+    rounds_scales_first: bool = False  # if not, codes suit the scales as they were before float16
     has_one_base: bool = False  # added to all of a block's values
     is_even: bool = True
     extremes: tuple[int, int] = (0x00, 0xFF)
@@ -30,11 +31,11 @@ CODES = {
     DType.Q5_0: Codes(slice(2, 22), 32, 16, is_always_nearest=False),
     DType.Q5_1: Codes(slice(4, 24), 32, 32, is_always_nearest=False, has_one_base=True),
     DType.Q8_0: Codes(slice(2, 34), 255, 127, extremes=(0x81, 0x7F)),
-    DType.Q2_K: Codes(slice(16, 80), 4, 4 * 15),
-    DType.Q3_K: Codes(slice(0, 96), 8, 4 * 32),
-    DType.Q4_K: Codes(slice(16, 144), 16, 16 * 63),
-    DType.Q5_K: Codes(slice(16, 176), 32, 32 * 63),
-    DType.Q6_K: Codes(slice(0, 192), 64, 32 * 128),
+    DType.Q2_K: Codes(slice(16, 80), 4, 4 * 15, rounds_scales_first=True),
+    DType.Q3_K: Codes(slice(0, 96), 8, 4 * 32, rounds_scales_first=True),
+    DType.Q4_K: Codes(slice(16, 144), 16, 16 * 63, rounds_scales_first=True),
+    DType.Q5_K: Codes(slice(16, 176), 32, 32 * 63, rounds_scales_first=True),
+    DType.Q6_K: Codes(slice(0, 192), 64, 32 * 128, rounds_scales_first=True),
     DType.IQ4_NL: Codes(slice(2, 18), 16, 127, is_even=False),
     DType.IQ4_XS: Codes(slice(8, 136), 16, 127 * 32, is_even=False),
 }

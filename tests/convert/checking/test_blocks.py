@@ -168,6 +168,14 @@ def test_our_own_tiny_blocks_may_not_vanish(dtype):
     assert "only zeros" in problems(None, damaged(one_zeroed_block, dtype))["w"]
 
 
+@both_encoders
+def test_the_scales_of_small_weights_are_checked(encoder):
+    tensors = {"w": ODD["tiny 4"]}
+    write_inputs(tensors)
+    write_output(tensors, DType.Q5_K, encoder, None)
+    assert problems(None, damaged(all_scales_larger, DType.Q5_K))
+
+
 def test_a_problem_gives_its_place_beyond_the_first_chunk(cli):
     save_file({"w": np.tile(USUAL["normal"], (80, 1))}, "in.sft")
     cli("in.sft", "out.gguf", "--type", "q8_0")
