@@ -25,6 +25,7 @@ SAMPLES = {
     "threads": "1",
 }
 LEAVE_THE_OUTPUT_ALONE = {"dry_run", "verify", "force", "threads"}
+NEED_AN_INPUT_FILE = {"imatrix_prefix", *(name for name, option in OPTIONS.items() if option.is_input)}
 
 
 def test_each_option_is_a_keyword_and_a_flag(cli):
@@ -36,7 +37,7 @@ def test_each_option_is_a_keyword_and_a_flag(cli):
         convert.convert("in.pth", "out.gguf", tpye="f16")
 
 
-@pytest.mark.parametrize("name", [name for name, option in OPTIONS.items() if not option.is_input])
+@pytest.mark.parametrize("name", [name for name in OPTIONS if name not in NEED_AN_INPUT_FILE])
 def test_a_batch_notices_every_option_that_can_change_the_output(cli, name):
     def status(*arguments):
         result = cli("batch", "in.pth", "--out-dir", "out", "--to", "safetensors", "--json", *arguments)
