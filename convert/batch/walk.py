@@ -38,16 +38,13 @@ def _stem(name: str) -> str:
     variant = ""
     if index := paths.INDEX.search(name):
         name, variant = name[: index.start()], index[1] or ""
-    name = shards.SHARD.sub("", name)
+    name = shards.SHARD.sub("", shards.SLICED.sub("", name))
     stem = paths.WEIGHTS.sub("", name) if paths.WEIGHTS.search(name) else Path(name).stem
     return (stem + variant) or name
 
 
 def _file(path: Path, inside: Path) -> FoundModel:
-    names = (
-        paths.indexed_names(path) | {path.name} if paths.INDEX.search(path.name) else shards.sibling_names(path.name)
-    )
-    return FoundModel(str(path), inside / _stem(path.name), tuple(path.parent / name for name in sorted(names)))
+    return FoundModel(str(path), inside / _stem(path.name), tuple(paths.files_of(path)))
 
 
 def _is_shard(path: Path) -> bool:

@@ -220,3 +220,11 @@ writers.stream._write_at = write
     shutil.rmtree("dask")
     batch("in", "--type", "f16", to="gguf")
     assert files("far") == files("out")
+
+
+def test_shards_numbered_from_zero_are_one_model(batch):
+    tensors = WEIGHTS | {"c.weight": seeded(2)}
+    for number, name in enumerate(tensors):
+        saved({name: tensors[name]}, f"in/model-0000{number}-of-00002.bin")
+    assert list(batch("in", "--verify").values()) == ["converted"]
+    assert_same(tensors_in("out/model.safetensors"), tensors)
