@@ -32,10 +32,10 @@ def _each(left: LeftOut) -> list[LeftBehind]:
 
     def expand(path: str, node: object) -> list[tuple[str, object]]:
         inside = tree.children(node)
-        plain = (
-            [name for name, value in inside if not tree.holds_tensors(value)] if isinstance(node, dict | list) else []
-        )
-        found.extend(LeftBehind(join(left.name, join(path, name)), 0, 0, left.reason) for name in plain)
+        for name, value in inside if isinstance(node, dict | list) else ():
+            if not tree.holds_tensors(value):
+                sizes = tree.encoded_arrays(value)  # arrays that we have only as bytes are no plain values
+                found.append(LeftBehind(join(left.name, join(path, name)), len(sizes), sum(sizes), left.reason))
         return inside
 
     for name, tensor in tree.walk(top, expand, above):
