@@ -1,1 +1,2 @@
-VERSION = "0.1.0"
+# A batch converts again what another version wrote, so raise this with any release that corrects outputs.
+VERSION = "0.2.0"
