@@ -21,6 +21,7 @@ from readers.blobs.scratch import Scratch
 from readers.tensors.dtypes import Array, DType
 from readers.tensors.tensor import TensorStorage
 from tests import ggml_peer
+from tests.writers import grids
 from writers.encodings.rows import encoding_of
 from writers.workers import for_each_chunk
 
@@ -76,6 +77,22 @@ def _weighted_ratio(matrices: list[Array], dtype: DType, spread: float) -> float
         own += _error(x, ours(x, dtype, np.tile(columns, len(x))), dtype, columns)
         peer += _error(x, ggml_peer.quantize(x, dtype, columns), dtype, columns)
     return math.sqrt(own / peer)
+
+
+def _on_grids() -> None:
+    shown = ("ternary", "int4, even", "int4 with zero points", "from Q4_K")
+    rows = []
+    for dtype in TYPES:
+        found = {
+            (kind, weighted): grids.errors(grids.on_grid(kind, rows=256), dtype, weighted)
+            for kind in grids.GRIDS
+            for weighted in (False, True)
+        }
+        matched = sum(grids.is_match(*errors) for errors in found.values())
+        cells = ("{:.4f} / {:.4f}".format(*found[kind, False]) for kind in shown)
+        rows.append([dtype, *cells, f"{matched} of {len(found)}"])
+        goal(f"{dtype} on grids", matched == len(found))
+    table("Relative RMSE on grids, ours / ggml's better mode", ["Type", *shown, "Grids matched"], rows)
 
 
 def _second_thread(source: TensorStorage, dtype: DType) -> float:
@@ -137,5 +154,6 @@ def run(folder: Path) -> None:
     goal("mean speed", statistics.geometric_mean(speedups) >= 20)
     head = ["Type", "Our relative RMSE", *(model.split("/")[1] for model in MODELS), "With importances, worst"]
     table("Our RMSE over that of ggml's better mode", head, error_rows)
+    _on_grids()
     _plot(means)
     print(f"\nThe plot is {PLOT}.")

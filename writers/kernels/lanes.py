@@ -174,6 +174,15 @@ def group_maximum(x: Floats, lanes: int) -> Floats:
     return maximum(x, _swap_8(x)) if lanes == WIDTH else x
 
 
+@inline
+def group_sum(x: Floats, lanes: int) -> Floats:
+    """In each lane, the sum of its group of 8 or 16."""
+    x += _swap_1(x)
+    x += _swap_2(x)
+    x += _swap_4(x)
+    return x + _swap_8(x) if lanes == WIDTH else x
+
+
 def _address(builder: Any, pointer: Any, index: Any, kind: Any) -> tuple[Any, Any]:
     element = ir.FloatType() if kind.dtype == types.float32 else ir.IntType(kind.dtype.bitwidth)
     vector = ir.VectorType(element, WIDTH)

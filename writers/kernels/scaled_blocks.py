@@ -7,23 +7,42 @@ IQ4_XS   8 groups, IQ4's levels, 6-bit multiples
 
 from readers.tensors.dtypes import DType
 from writers.kernels import iq4
-from writers.kernels.casts import Kernel
+from writers.kernels.casts import Kernel, to_half
+from writers.kernels.grids.detect import any_lane, block_error, group_weights, on_grid, refitted_unit
 from writers.kernels.lanes import (
     WIDTH,
+    Floats,
     Pointer,
     advance,
     float_rows,
     floats,
+    group_maximum,
     inline,
     int_rows,
     lane,
     load,
+    maximum,
+    minimum,
     store,
     truncate,
+    where,
 )
 from writers.kernels.packing import nibbles, pack, put16
-from writers.kernels.search import Tile, fill, fit_multiple, fit_scale, scale_unit, uniform, write_codes
-from writers.kernels.tuning import REACHES, STEPS
+from writers.kernels.search import (
+    HALF_LIMIT,
+    Tile,
+    as_half,
+    error_of,
+    fill,
+    fit_multiple,
+    fit_scale,
+    range_of,
+    scale_unit,
+    signed_peak,
+    uniform,
+    write_codes,
+)
+from writers.kernels.tuning import EDGE, LARGEST_MULTIPLES, REACHES, STEPS, grid_reaches
 
 BIAS = 32  # a 6-bit multiple is stored with this added
 
@@ -89,15 +108,46 @@ def encoder(dtype: DType, weighted: bool) -> Kernel:
     nearest = iq4.nearest if dtype is DType.IQ4_XS else uniform(-middle, middle - 1)
     code_of = iq4.code_of if dtype is DType.IQ4_XS else inline(lambda t: nearest(t) + middle)
 
+    is_even = dtype in LARGEST_MULTIPLES  # uneven levels fit no grid
+    orders, largest_multiples = grid_reaches(dtype, weighted, middle), LARGEST_MULTIPLES.get(dtype, (lowest,))
+
+    @inline
+    def search_again(
+        tile: Tile, importance: Pointer, gridded: Floats, d: Floats, multiple: Floats
+    ) -> tuple[Floats, Floats]:
+        weights, extent = group_weights(tile, importance, groups), range_of(tile.x, length)
+        least = block_error(error_of(tile, nearest, multiple * d, floats(0.0)), weights, groups) * gridded
+        for order in orders:
+            scale = fit_scale(tile, nearest, extent, order, EDGE)
+            scale = minimum(maximum(scale, -HALF_LIMIT), HALF_LIMIT)
+            peak = signed_peak(-group_maximum(-scale, groups), group_maximum(scale, groups))
+            for largest_multiple in largest_multiples:
+                new_d = as_half(peak / largest_multiple)[0]  # not `as_unit`, which moves a tiny one off the grid
+                new_multiple = fit_multiple(tile, nearest, scale, new_d, lowest, steps)
+                error = block_error(error_of(tile, nearest, new_multiple * new_d, floats(0.0)), weights, groups)
+                better = error < least
+                d, multiple = where(better, new_d, d), where(better, new_multiple, multiple)
+                least = minimum(error, least)
+            new_d = refitted_unit(multiple, scale, weights, groups)
+            error = block_error(error_of(tile, nearest, multiple * new_d, floats(0.0)), weights, groups)
+            d, least = where(error < least, new_d, d), minimum(error, least)
+        return d, multiple
+
     def kernel(source: Pointer, out: Pointer, importance: Pointer, count: int) -> bool:
         tile, codes, multiples = (Tile(float_rows(32), float_rows(32), length, weighted), int_rows(32), int_rows(1))
         for first in range(0, count, length * WIDTH):
             finite = fill(tile, advance(source, first), advance(importance, first))
-            scale = fit_scale(tile, nearest, reaches)
+            low, high = range_of(tile.x, length)
+            scale = fit_scale(tile, nearest, (low, high), reaches, 1.0)
             d, d_bits, fits = scale_unit(scale, groups, lowest)
             if not (finite and fits):
                 return False
             multiple = fit_multiple(tile, nearest, scale, d, lowest, steps)
+            if is_even:
+                gridded = on_grid(tile, maximum(-low, high) * (1 / middle), groups)
+                if any_lane(gridded):
+                    d, multiple = search_again(tile, advance(importance, first), gridded, d, multiple)
+                    d_bits = to_half(d)
             write_codes(codes, advance(source, first), length, code_of, multiple * d, floats(0.0))
             store(multiples, 0, truncate(multiple))
             for group in range(0, WIDTH, groups):

@@ -34,11 +34,15 @@ from writers.kernels.lanes import (
 )
 
 Nearest = Callable[[Floats], Floats]  # from a value in units of the scale to the nearest level
+Extent = tuple[Floats, Floats]  # the lowest and the highest value of each group
+Line = tuple[Floats, Floats, Floats]  # scale, base, mean level
+Margins = tuple[tuple[float, float], ...]
 
 TINY = 1e-30
 HALF_STEP = 2.0**-24
 HALF_LARGEST = 0x477FE000  # 65504 as float32 bits
 INPUT_LARGEST = 0x53800000  # 2**40: past every type's range, and its square is still finite
+HALF_LIMIT = 65504.0
 WEIGHT_FLOOR = 1e-4  # below this share of a group's largest weight, the fit's sums would cancel
 
 
@@ -64,14 +68,14 @@ def fill(tile: Tile, source: Pointer, importance: Pointer) -> bool:
     if tile.weighted:
         for at in range(0, tile.length, WIDTH):
             transpose(advance(importance, at), tile.length, advance(tile.w, at * WIDTH))
-        unit = 1.0 / maximum(_range(tile.w, tile.length)[1], TINY)
+        unit = 1.0 / maximum(range_of(tile.w, tile.length)[1], TINY)
         for i in range(tile.length):
             store(tile.w, i * WIDTH, maximum(load(tile.w, i * WIDTH) * unit, WEIGHT_FLOOR))
     return largest(peak) < INPUT_LARGEST  # type: ignore[no-any-return]
 
 
 @inline
-def _range(rows: Pointer, length: int) -> tuple[Floats, Floats]:
+def range_of(rows: Pointer, length: int) -> Extent:
     low = high = load(rows, 0)
     for i in range(1, length):
         row = load(rows, i * WIDTH)
@@ -95,9 +99,12 @@ def signed_peak(low: Floats, high: Floats) -> Floats:
 
 
 @inline
-def fit_scale(tile: Tile, nearest: Nearest, reaches: tuple[float, ...]) -> Floats:
-    """For x = scale * level. Each of `reaches` is where the value of largest size is put, in levels."""
-    low, high = _range(tile.x, tile.length)
+def fit_scale(tile: Tile, nearest: Nearest, extent: Extent, reaches: tuple[float, ...], edge: float) -> Floats:
+    """For x = scale * level. Each of `reaches` is where the value of largest size is put, in levels.
+
+    A later candidate must gain `edge` times as much as an earlier one.
+    """
+    low, high = extent
     unit = reciprocal(signed_peak(low, high))
     best, best_gain = floats(0.0), floats(0.0)
     for reach in reaches:
@@ -109,22 +116,20 @@ def fit_scale(tile: Tile, nearest: Nearest, reaches: tuple[float, ...]) -> Float
             xq, qq = fma(wq, x, xq), fma(wq, q, qq)
         scale = xq / maximum(qq, TINY)
         gain = scale * xq  # what this fit takes off the squared error
-        best, best_gain = where(gain > best_gain, scale, best), maximum(gain, best_gain)
+        best, best_gain = where(gain > best_gain * edge, scale, best), maximum(gain, best_gain)
     return best
 
 
 @inline
 def fit_line(
-    tile: Tile, nearest: Nearest, top: float, margins: tuple[tuple[float, float], ...], reach_zero: bool
-) -> tuple[Floats, Floats, Floats]:
+    tile: Tile, nearest: Nearest, extent: Extent, top: float, margins: Margins, reach_zero: bool, edge: float
+) -> Line:
     """For x = scale * level + base, with levels 0 to `top`; also gives the mean level.
 
     Each of `margins` is how far the group's range overhangs the lowest and the highest level.
-    `reach_zero` keeps the base at or below zero.
+    `reach_zero` keeps the base at or below zero, where `extent` must begin too. `edge` is as in `fit_scale`.
     """
-    low, high = _range(tile.x, tile.length)
-    if reach_zero:
-        low = minimum(low, 0.0)
+    low, high = extent
     total, mean = floats(0.0), floats(0.0)
     for i in range(tile.length):
         total += _weigh(tile, i, floats(1.0))
@@ -152,7 +157,7 @@ def fit_line(
             above = base > 0.0
             gain = where(above, through * moment - mean * mean * total, gain)
             scale, base = where(above, through, scale), minimum(base, 0.0)
-        better = gain > best_gain
+        better = gain > best_gain * edge
         best, best_base = where(better, scale, best), where(better, base, best_base)
         best_level, best_gain = where(better, level, best_level), maximum(gain, best_gain)
     return best, best_base, best_level

@@ -6,7 +6,8 @@ Q5_K   the same with 5-bit codes
 """
 
 from readers.tensors.dtypes import DType
-from writers.kernels.casts import Kernel
+from writers.kernels.casts import Kernel, to_half
+from writers.kernels.grids.detect import any_lane, block_error, group_weights, on_grid, refitted_unit
 from writers.kernels.lanes import (
     WIDTH,
     Floats,
@@ -28,8 +29,24 @@ from writers.kernels.lanes import (
     where,
 )
 from writers.kernels.packing import nibbles, pack, put16
-from writers.kernels.search import Nearest, Tile, as_unit, error_of, fill, fit_line, reciprocal, uniform, write_codes
-from writers.kernels.tuning import MARGINS, PAIR_STEPS
+from writers.kernels.search import (
+    HALF_LIMIT,
+    Line,
+    Margins,
+    Nearest,
+    Tile,
+    as_unit,
+    error_of,
+    fill,
+    fit_line,
+    range_of,
+    reciprocal,
+    uniform,
+    write_codes,
+)
+from writers.kernels.tuning import EDGE, GRID_PAIR_STEPS, LARGEST_MULTIPLES, MARGINS, PAIR_STEPS, grid_margins
+
+_Parameters = tuple[Floats, Floats, Floats, Floats]  # d, m, a, b
 
 
 @inline
@@ -78,13 +95,13 @@ def _pack_q5_k(out: Pointer, d: int, m: int, a: Pointer, b: Pointer, codes: Poin
 
 @inline
 def _fit_pair(
-    tile: Tile, nearest: Nearest, line: tuple[Floats, Floats, Floats], d: Floats, m: Floats, most: float
+    tile: Tile, nearest: Nearest, line: Line, d: Floats, m: Floats, most: float, steps: Margins
 ) -> tuple[Floats, Floats]:
     """The best whole (a, b) near the ideal line."""
     scale, base, level = line
     per_d, per_m = reciprocal(d), reciprocal(m)
     best_a, best_b, least = floats(0.0), floats(0.0), floats(3e38)
-    for step_a, step_b in PAIR_STEPS:
+    for step_a, step_b in steps:
         a = rint(minimum(maximum(fma(scale, per_d, step_a), 0.0), most))
         drop = fma(a * d - scale, level, -base)  # keeps the group's mean where it was
         b = rint(minimum(maximum(fma(drop, per_m, step_b), 0.0), most))
@@ -107,16 +124,49 @@ def encoder(dtype: DType, weighted: bool) -> Kernel:
     size, groups, margins = dtype.block_nbytes, 256 // length, MARGINS[dtype, weighted]
     nearest = uniform(0.0, top)
 
+    orders, largest_multiples = grid_margins(dtype, weighted, top), LARGEST_MULTIPLES[dtype]
+
+    @inline
+    def search_again(tile: Tile, importance: Pointer, gridded: Floats, found: _Parameters) -> _Parameters:
+        d, m, a, b = found
+        low, high = range_of(tile.x, length)
+        weights = group_weights(tile, importance, groups)
+        least = block_error(error_of(tile, nearest, a * d, -(b * m)), weights, groups) * gridded
+        for order in orders:
+            line = fit_line(tile, nearest, (minimum(low, 0.0), high), top, order, True, EDGE)
+            scale, drop = group_maximum(line[0], groups), group_maximum(-line[1], groups)
+            # A grid that holds zero has every base at a whole number of steps, which such an m reaches exactly.
+            parts = rint(most * scale * reciprocal(drop) - 0.49)
+            for largest_multiple in largest_multiples:
+                new_d = as_unit(minimum(scale / largest_multiple, HALF_LIMIT))[0]
+                for unit in (drop / largest_multiple, scale * reciprocal(parts)):
+                    new_m = as_unit(minimum(unit, HALF_LIMIT))[0]
+                    new_a, new_b = _fit_pair(tile, nearest, line, new_d, new_m, most, GRID_PAIR_STEPS)
+                    error = block_error(error_of(tile, nearest, new_a * new_d, -(new_b * new_m)), weights, groups)
+                    better = error < least
+                    d, m = where(better, new_d, d), where(better, new_m, m)
+                    a, b = where(better, new_a, a), where(better, new_b, b)
+                    least = minimum(error, least)
+            new_d, new_m = refitted_unit(a, line[0], weights, groups), refitted_unit(b, -line[1], weights, groups)
+            error = block_error(error_of(tile, nearest, a * new_d, -(b * new_m)), weights, groups)
+            d, m, least = where(error < least, new_d, d), where(error < least, new_m, m), minimum(error, least)
+        return d, m, a, b
+
     def kernel(source: Pointer, out: Pointer, importance: Pointer, count: int) -> bool:
         tile, codes, pairs = Tile(float_rows(32), float_rows(32), length, weighted), int_rows(32), int_rows(2)
         for first in range(0, count, length * WIDTH):
             finite = fill(tile, advance(source, first), advance(importance, first))
-            line = fit_line(tile, nearest, top, margins, True)
+            low, high = range_of(tile.x, length)
+            line = fit_line(tile, nearest, (minimum(low, 0.0), high), top, margins, True, 1.0)
             d, d_bits, d_fits = as_unit(group_maximum(line[0], groups) / most)
             m, m_bits, m_fits = as_unit(group_maximum(-line[1], groups) / most)
             if not (finite and d_fits and m_fits):
                 return False
-            a, b = _fit_pair(tile, nearest, line, d, m, most)
+            a, b = _fit_pair(tile, nearest, line, d, m, most, PAIR_STEPS)
+            gridded = on_grid(tile, (high - low) * (1 / top), groups)
+            if any_lane(gridded):
+                d, m, a, b = search_again(tile, advance(importance, first), gridded, (d, m, a, b))
+                d_bits, m_bits = to_half(d), to_half(m)
             write_codes(codes, advance(source, first), length, nearest, a * d, -(b * m))
             store(pairs, 0, truncate(a))
             store(pairs, WIDTH, truncate(b))

@@ -8,10 +8,35 @@ IQ4_NL       x = d * LEVELS[code]          d, nibbles
 from readers.tensors.dtypes import DType
 from writers.kernels import iq4
 from writers.kernels.casts import Kernel
-from writers.kernels.lanes import WIDTH, Pointer, advance, float_rows, floats, fma, inline, int_rows
+from writers.kernels.lanes import (
+    WIDTH,
+    Pointer,
+    advance,
+    float_rows,
+    floats,
+    fma,
+    inline,
+    int_rows,
+    mask_bits,
+    minimum,
+    where,
+)
 from writers.kernels.packing import pack, pack_fifth_bits, put_lane16
-from writers.kernels.search import Tile, as_half, fill, fit_line, fit_scale, uniform, write_codes
-from writers.kernels.tuning import MARGINS, REACHES
+from writers.kernels.search import (
+    Extent,
+    Line,
+    Nearest,
+    Tile,
+    as_half,
+    error_of,
+    fill,
+    fit_line,
+    fit_scale,
+    range_of,
+    uniform,
+    write_codes,
+)
+from writers.kernels.tuning import EDGE, FROM_ZERO, MARGINS, REACHES
 
 TILE = 32 * WIDTH
 
@@ -26,7 +51,7 @@ def scaled(dtype: DType, weighted: bool) -> Kernel:
         tile, codes = Tile(float_rows(32), float_rows(32), 32, weighted), int_rows(32)
         for first in range(0, count, TILE):
             finite = fill(tile, advance(source, first), advance(importance, first))
-            d, d_bits, fits = as_half(fit_scale(tile, nearest, reaches))
+            d, d_bits, fits = as_half(fit_scale(tile, nearest, range_of(tile.x, 32), reaches, 1.0))
             if not (finite and fits):
                 return False
             write_codes(codes, advance(source, first), 32, code_of, d, floats(0.0))
@@ -41,6 +66,16 @@ def scaled(dtype: DType, weighted: bool) -> Kernel:
     return kernel
 
 
+@inline
+def _or_from_zero(tile: Tile, nearest: Nearest, extent: Extent, top: float, line: Line) -> Line:
+    """A block of positive values may be on a grid that starts at zero, with its lowest levels unused."""
+    low, high = extent
+    other = fit_line(tile, nearest, (floats(0.0), high), top, FROM_ZERO, False, EDGE)
+    saved = error_of(tile, nearest, line[0], line[1]) - error_of(tile, nearest, other[0], other[1])
+    better = minimum(low, saved) > 0.0
+    return where(better, other[0], line[0]), where(better, other[1], line[1]), where(better, other[2], line[2])
+
+
 def shifted(dtype: DType, weighted: bool) -> Kernel:
     size, margins, has_fifth = dtype.block_nbytes, MARGINS[dtype, weighted], dtype is DType.Q5_1
     top = 31.0 if has_fifth else 15.0
@@ -50,7 +85,10 @@ def shifted(dtype: DType, weighted: bool) -> Kernel:
         tile, codes = Tile(float_rows(32), float_rows(32), 32, weighted), int_rows(32)
         for first in range(0, count, TILE):
             finite = fill(tile, advance(source, first), advance(importance, first))
-            scale, base, level = fit_line(tile, nearest, top, margins, False)
+            low, high = range_of(tile.x, 32)
+            scale, base, level = fit_line(tile, nearest, (low, high), top, margins, False, 1.0)
+            if mask_bits(low > 0.0):
+                scale, base, level = _or_from_zero(tile, nearest, (low, high), top, (scale, base, level))
             d, d_bits, d_fits = as_half(scale)
             m, m_bits, m_fits = as_half(fma(scale - d, level, base))  # the base makes up for d's rounding
             if not (finite and d_fits and m_fits):

@@ -50,3 +50,30 @@ MARGINS: dict[tuple[DType, bool], tuple[tuple[float, float], ...]] = {
 
 # Added to the ideal scale and minimum before each is rounded: the four whole pairs around them.
 PAIR_STEPS = _grid(-0.5, 0.5)
+
+# For weights on a grid. Several candidates fit those exactly, and a later one must do better by more than rounding.
+EDGE = 1.00001
+# The multiples that a block's largest scale is tried as. Some have many divisors, so simple fractions are exact.
+LARGEST_MULTIPLES = {
+    DType.Q2_K: (15.0, 14.0, 13.0, 12.0),
+    DType.Q3_K: (-32.0, -31.0, -30.0, -29.0, -28.0),
+    DType.Q4_K: (63.0, 62.0, 61.0, 60.0),
+    DType.Q5_K: (63.0, 62.0, 61.0, 60.0),
+    DType.Q6_K: (-128.0, -127.0, -120.0),
+}
+GRID_PAIR_STEPS = _grid(-0.45, 0.45)  # a half either way would pass over an ideal that is whole already
+FROM_ZERO = ((0.0, 0.0), (0.0, -1.0))  # margins, for a grid of positive values
+
+
+def grid_reaches(dtype: DType, weighted: bool, middle: float) -> tuple[tuple[float, ...], ...]:
+    """Every whole reach, finest first and then coarsest first, and some between for what fits none."""
+    whole = tuple(float(reach) for reach in range(-int(middle), 0))
+    between = (*REACHES[dtype, weighted], *(tenths / 10 - middle for tenths in (-9, -7, -5, -3, 3, 5, 7)))
+    return whole + between, whole[::-1] + between
+
+
+def grid_margins(dtype: DType, weighted: bool, top: float) -> tuple[tuple[tuple[float, float], ...], ...]:
+    """Likewise every whole number of steps across a group's range."""
+    whole = tuple((0.0, -float(unused)) for unused in range(int(top)))
+    between = (*MARGINS[dtype, weighted], (0.0, -0.7), (0.0, 0.7))
+    return whole + between, whole[::-1] + between

@@ -118,7 +118,10 @@ def test_bytes_do_not_depend_on_the_chunks(dtype):
 def test_bytes_do_not_depend_on_threads_or_cpu():
     # One type for each kernel file, and enough values for threads and for the cast kernels.
     names = ["q4_0", "q5_1", "q4_k", "iq4_xs", "q8_0", "f16"]
-    source, digests = saved({name: seeded(2048, 1024, seed=len(name)).bfloat16() for name in names}), set()
+    tensors = {name: seeded(2048, 1024, seed=len(name)).bfloat16() for name in names}
+    for tensor in tensors.values():  # and the second search, for weights on a grid
+        tensor[:64], tensor[64:128] = tensor[:64].round(), tensor[64:128].round() + 9
+    source, digests = saved(tensors), set()
     rules = ",".join(f"{name}={name}" for name in names)
     for threads, env in ((1, {}), (3, {}), (2, {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""})):
         _, err = finished(source, "out.gguf", "--tensor-type-rules", rules, "--threads", threads, "--force", env=env)
