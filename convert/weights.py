@@ -1,6 +1,7 @@
 """A weight on its way to the output, and the set of them that each pass takes and gives."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -8,9 +9,9 @@ from typing import NamedTuple, Self
 from convert.models.recognise import Model, recognise
 from convert.remarks import LeftOut, Remark
 from readers.errors import TensorError
+from readers.schemes.scheme import Kind, Scheme
 from readers.tensors.dtypes import DType
 from readers.tensors.tensor import Shape, TensorStorage
-from readers.text import listed
 
 
 class Origin(NamedTuple):
@@ -43,7 +44,8 @@ class Weight:
     """`values` are its true values, read on demand. `origins` has several tensors where they were fused.
 
     `stored` is the tensor that holds those values in the input, together with `companions`. A pass that
-    computes other values gives None there, so only what is recorded here is ever copied.
+    computes other values gives None there, so only what is recorded here is ever copied. `scheme` says how
+    those tensors are to be read, so it too means nothing once `stored` is None; `stored_scheme` minds that.
     """
 
     name: str
@@ -54,6 +56,18 @@ class Weight:
     is_decodable: bool = True  # if not, `values` are only the codes of a scheme that we do not know
     is_marker: bool = False  # it stands for the scheme of all the weights beside it
     unreadable: str | None = None  # the cause, which is an error only if the weight is kept
+    scheme: Scheme | None = None
+    stored_name: str | None = None  # where a scheme calls its codes otherwise, as `qweight`
+
+    @property
+    def stored_scheme(self) -> Scheme | None:
+        """The scheme that a copy would be in."""
+        return self.scheme if self.stored else None
+
+    @property
+    def was_packed(self) -> bool:
+        """Whether the input has it, or a piece of it, as codes and scales."""
+        return self.scheme is not None or bool(self.companions)
 
     @property
     def shape(self) -> Shape:
@@ -81,28 +95,57 @@ class Weight:
     def renamed(self, change: Callable[[str], str]) -> Self:
         """Companions get the same change, and follow the weight where that would leave them in another layer."""
         name = change(self.name)
-        if name == self.name and not self.companions:
+        if name == self.name and not self.was_packed:
             return self
 
-        def following(companion: Companion) -> Companion:
-            changed = change(companion.name)
+        def following(old: str) -> str:
+            changed = change(old)
             if _layer_of(changed) != _layer_of(name) and not changed.startswith(f"{name}."):
-                changed = _layer_of(name) + companion.name.removeprefix(_layer_of(self.name))
-            return companion._replace(name=changed)
+                return _layer_of(name) + old.removeprefix(_layer_of(self.name))
+            return changed
 
-        return replace(self, name=name, companions=tuple(map(following, self.companions)))
+        companions = tuple(companion._replace(name=following(companion.name)) for companion in self.companions)
+        return replace(
+            self, name=name, companions=companions, stored_name=self.stored_name and following(self.stored_name)
+        )
 
     def require_values(
         self, way_out: str = "convert it to safetensors without --type, or get the unquantized model"
     ) -> None:
         if not self.is_decodable:
-            names = listed(companion.origin.name for companion in self.companions)
+            scheme = self.scheme or Scheme(Kind.UNKNOWN, obstacle="its layout of scales is not known")
             raise TensorError(
-                f"it is quantized by a scheme that cannot be decoded ({self.source_type} with {names}), "
-                f"so it can only be copied; {way_out}",
+                f"it is quantized and cannot be decoded, as {scheme.obstacle}; {scheme.way_out or way_out}",
                 path=self.path,
                 tensor=self.source_name,
             )
+
+
+class SchemeCount(NamedTuple):
+    """`parameters` counts true values, and `nbytes` codes and companions."""
+
+    kind: Kind
+    weights: int
+    parameters: int
+    nbytes: int
+
+
+def count_schemes(weights: Iterable[Weight]) -> list[SchemeCount]:
+    """The largest first. A weight that cannot be decoded counts its codes."""
+    by_kind: dict[Kind, list[Weight]] = defaultdict(list)
+    for weight in weights:
+        if weight.scheme:
+            by_kind[weight.scheme.kind].append(weight)
+    counts = (
+        SchemeCount(
+            kind,
+            len(group),
+            sum(weight.values.count for weight in group),
+            sum(origin.nbytes for weight in group for origin in weight.inputs),
+        )
+        for kind, group in by_kind.items()
+    )
+    return sorted(counts, key=lambda count: -count.nbytes)
 
 
 @dataclass(frozen=True)

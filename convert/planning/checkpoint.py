@@ -1,14 +1,20 @@
 """The weights of one checkpoint: its selected tensors, with each scheme's codes and scales as one."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from convert.planning.selection import Selection
-from convert.remarks import Caution, Note, Remark
+from convert.remarks import Caution, Note, Remark, left_out
 from convert.weights import Companion, Draft, Origin, Weight
 from readers.contents import Contents
-from readers.schemes.known import true_values
-from readers.schemes.layers import find_layers, is_marker
+from readers.schemes import hunyuan, markers
+from readers.schemes.arrays.grids import scaled
+from readers.schemes.known import decode
+from readers.schemes.layers import Layer, find_layers, is_marker, may_be_codes
+from readers.schemes.scaled import as_comfy
+from readers.schemes.scheme import Dialect, Kind, Scheme
+from readers.schemes.settings import Settings
 from readers.tensors.dtypes import DType
 from readers.tensors.tensor import TensorStorage
 from readers.tensors.values import Computed
@@ -17,6 +23,7 @@ from readers.tree import Unreadable
 
 _NOTHING = TensorStorage("", DType.F32, (0,), Computed("float32", lambda *_: NotImplemented))
 _DEEPSPEED_KEYS = {"param_shapes", "ds_version", "ds_config"}
+_SCALES_KEY = re.compile(r"(^|[._])(scales?|absmax|quant_state)$")
 _PLACEHOLDER = (
     "an empty placeholder, as DeepSpeed ZeRO-3 leaves; the weights are in the optimizer files, "
     "so run the zero_to_fp32.py in the checkpoint's folder and convert what that writes"
@@ -56,27 +63,111 @@ def _with_placeholders_marked(draft: Draft, contents: Contents) -> Draft:
     return draft.holding(marked.get(weight, weight) for weight in draft.weights)
 
 
-def _with_schemes_decoded(draft: Draft) -> Draft:
+def _added(weight: Weight, leaf: str, tensor: TensorStorage, path: str) -> Companion:
+    """A companion that the input holds elsewhere than among its tensors."""
+    origin = weight.origins[0]
+    source_name = origin.name.removesuffix("weight") + leaf
+    added = Origin(path, source_name, origin.position, tensor.dtype, tensor.nbytes)
+    return Companion(weight.name.removesuffix("weight") + leaf, tensor, added)
+
+
+def _whole(codes: Weight, others: Sequence[Weight], layer: Layer, keeps_header: bool) -> Weight:
+    scheme, values = decode(layer)
+    companions = [Companion(other.name, other.values, other.origins[0]) for other in others]
+    if not keeps_header and (marker := layer.settings.marker_of(codes.name)) and layer.leaf == "weight":
+        companions = [each for each in companions if each.tensor is not layer.get(markers.LEAF)]
+        companions.append(_added(codes, markers.LEAF, markers.marker_tensor(marker), codes.path))
+    name = codes.name if scheme.obstacle else layer.weight_name
+    return replace(
+        codes,
+        name=name,
+        stored_name=None if name == codes.name else codes.name,
+        values=values if scheme.obstacle else replace(values, name=name),
+        companions=tuple(companions),
+        scheme=scheme,
+        is_decodable=scheme.obstacle is None,
+        unreadable=next(filter(None, (each.unreadable for each in (codes, *others))), None),
+    )
+
+
+def _with_schemes_decoded(draft: Draft, settings: Settings, keeps_header: bool) -> Draft:
     by_tensor = {weight.values: weight for weight in draft.weights}
     whole: dict[Weight, Weight] = {}
     companions: set[Weight] = set()
-    for layer in find_layers(list(by_tensor)):
+    for layer in find_layers(list(by_tensor), settings):
         codes = by_tensor[layer.codes]
         others = [by_tensor[tensor] for tensor in layer.companions.values() if by_tensor[tensor] not in companions]
         companions.update(others)
-        values = true_values(layer)
-        whole[codes] = replace(
-            codes,
-            values=values or layer.codes,
-            companions=tuple(Companion(other.name, other.values, other.origins[0]) for other in others),
-            is_decodable=values is not None,
-            unreadable=next(filter(None, (each.unreadable for each in (codes, *others))), None),
-        )
+        whole[codes] = _whole(codes, others, layer, keeps_header)
+    if not whole:
+        return draft
     return draft.holding(whole.get(weight, weight) for weight in draft.weights if weight not in companions)
 
 
-def weights_of(contents: Contents, selection: Selection, path: str, folder: str = "") -> Draft:
-    """`folder` goes before the names that reports give the input's tensors."""
+def _without_scales(draft: Draft, lacking: Collection[Weight], scheme: Scheme) -> Draft:
+    """They can still be copied, which gives no usable model."""
+    if not lacking:
+        return draft
+    marked = {weight: replace(weight, scheme=scheme, is_decodable=False) for weight in lacking}
+    warning = f"{counted(len(lacking), 'weight')} may be only codes, as {scheme.obstacle}; {scheme.way_out}"
+    return draft.holding(marked.get(weight, weight) for weight in draft.weights).saying(Caution(warning))
+
+
+def _with_scale(weight: Weight, scale: TensorStorage, path: str) -> Weight:
+    """A copy then has it as ComfyUI's scaled fp8, since one file must hold it all."""
+    codes, marker = weight.values, markers.marker_tensor(markers.MARKERS[Kind.FP8])
+    return replace(
+        weight,
+        values=scaled(codes, scale),
+        companions=(_added(weight, "weight_scale", scale, path), _added(weight, markers.LEAF, marker, path)),
+        scheme=Scheme(Kind.HUNYUAN_FP8, as_comfy=as_comfy(codes, scale)),
+    )
+
+
+def _with_scales_from_beside(draft: Draft, settings: Settings, path: str) -> Draft:
+    bare = [weight for weight in draft.weights if hunyuan.is_bare_codes(weight.values) and not weight.was_packed]
+    if not bare:
+        return draft
+    file, scales = hunyuan.map_path(path), hunyuan.scales_beside(path)
+    found = {weight: hunyuan.scale_of(settings.whole_name(weight.name), scales) for weight in bare}
+    whole = {weight: _with_scale(weight, scale, str(file)) for weight, scale in found.items() if scale}
+    if whole:
+        draft = draft.holding(whole.get(weight, weight) for weight in draft.weights)
+        draft = draft.saying(Note(f"the scales of {counted(len(whole), 'fp8 weight')} were taken from {file.name}"))
+    if not whole and not hunyuan.is_the_model(weight.name for weight in draft.weights):
+        return draft
+    lacking = [weight for weight in bare if weight not in whole and hunyuan.lacks_its_scale(weight.values)]
+    obstacle, way_out = "the scales are in another file", f"put the release's {file.name} beside it"
+    return _without_scales(draft, lacking, Scheme(Kind.HUNYUAN_FP8, obstacle=obstacle, way_out=way_out))
+
+
+def _with_lost_scales_marked(draft: Draft) -> Draft:
+    """Those that lie beside the state dict, which the selection leaves behind."""
+    left = (each.name for each in left_out(draft.remarks) if each.tensors)
+    name = next((name for name in left if _SCALES_KEY.search(name)), None)
+    if name is None:
+        return draft
+    bare = [weight for weight in draft.weights if may_be_codes(weight.values) and not weight.was_packed]
+    obstacle, way_out = f"there are scales under '{name}'", "copy both with --all, or get the unquantized model"
+    return _without_scales(draft, bare, Scheme(Kind.UNKNOWN, obstacle=obstacle, way_out=way_out))
+
+
+def weights_of(
+    contents: Contents,
+    selection: Selection,
+    path: str,
+    folder: str = "",
+    *,
+    dialect: Dialect | None = None,
+    is_component: bool = False,
+) -> Draft:
+    """`folder` goes before the names that reports give the input's tensors.
+
+    A component's header does not reach the output, so the markers in it become tensors. Nor do a subtree's names.
+    """
     weights = tuple(_each_tensor(selection, path, folder))
     draft = Draft(weights, (*selection.remarks, *_about_forms(contents, weights)))
-    return _with_schemes_decoded(_with_placeholders_marked(draft, contents))
+    draft = _with_placeholders_marked(draft, contents)
+    settings = Settings(contents.metadata, path, selection.key, dialect)
+    draft = _with_schemes_decoded(draft, settings, keeps_header=not (is_component or folder or selection.key))
+    return _with_lost_scales_marked(_with_scales_from_beside(draft, settings, path))

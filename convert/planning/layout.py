@@ -51,7 +51,7 @@ def _entries_of(planned: Planned, format: Format | None, compiled: bool) -> Iter
     elif weight.stored is None:
         yield Entry(_named(weight.values, weight.name), planned, planned.reason)
     else:
-        yield Entry(_named(weight.stored, weight.name), planned, planned.reason)
+        yield Entry(_named(weight.stored, weight.stored_name or weight.name), planned, planned.reason)
         for companion in weight.companions:
             tensor, reason = _named(companion.tensor, companion.name), _GOES_ALONG
             if format and not format.holds(tensor.dtype):

@@ -18,7 +18,7 @@ from writers.encodings.encoding import Encoding
 from writers.encodings.rows import ENCODINGS, encoding_of
 from writers.formats.format import Format
 
-_SPENT = "fp8 scales and markers, no longer needed"
+_SPENT = "scales and markers, no longer needed"
 _KEPT, _NOT_REAL = Reason("kept"), Reason("not floating-point")
 
 
@@ -73,10 +73,10 @@ def _type_of_pieces(weight: Weight) -> Choice:
 
 def _unasked(weight: Weight, can_copy: bool, format: Format, target: Target) -> Choice:
     """The type of a weight that nobody asked to change."""
-    if weight.companions:
+    if weight.was_packed:
         if can_copy:
             return Choice(weight.source_type, _KEPT if weight.source_type.is_real else _NOT_REAL)
-        return Choice(DType.F16, Reason("its fp8 scale is multiplied in"))
+        return Choice(DType.F16, Reason("its scales are multiplied in"))
     if weight.is_marker:
         choice = Choice(weight.source_type, Reason("goes with a quantized weight"))
     elif can_copy:
@@ -88,15 +88,26 @@ def _unasked(weight: Weight, can_copy: bool, format: Format, target: Target) -> 
     return target.replacement_type(weight, choice.dtype, format) or held_by(format, *choice)
 
 
-def _planned(weight: Weight, asked: Choice | None, format: Format, target: Target) -> Planned:
-    stored = weight.stored
-    if weight.companions and not target.reads_scheme(weight, format):
+def _can_copy(weight: Weight, format: Format, target: Target) -> bool:
+    if not weight.was_packed or weight.stored is None:
+        return weight.stored is not None
+    if not target.reads_scheme(weight, format):
         weight.require_values(f"{target.program} would load it with wrong values, so get the unquantized model")
-        stored = None
-    elif weight.companions and not format.holds(weight.source_type):
-        stored = None
-    dtype, reason = asked or _unasked(weight, stored is not None, format, target)
-    if stored and stored.dtype is dtype:
+        return False
+    # No program applies a scheme's scales in a format that has quantized types of its own.
+    return format.holds(weight.source_type) and not (format.has_standard_keys and weight.is_decodable)
+
+
+def _is_stored_as(weight: Weight, dtype: DType) -> bool:
+    """bitsandbytes can give its packed bytes any type."""
+    stored = weight.stored
+    return stored is not None and stored.dtype is dtype and (stored.shape == weight.shape or not dtype.is_real)
+
+
+def _planned(weight: Weight, asked: Choice | None, format: Format, target: Target) -> Planned:
+    can_copy = _can_copy(weight, format, target)
+    dtype, reason = asked or _unasked(weight, can_copy, format, target)
+    if can_copy and (_is_stored_as(weight, dtype) or (weight.was_packed and not asked)):
         return Planned(weight, None, reason)
     weight.require_values()
     require_decodable(weight.values.dtype)
@@ -113,9 +124,15 @@ def _spent_markers(planned: Sequence[Planned], format: Format, target: Target) -
 
 
 def _about_scales(planned: Sequence[Planned]) -> Iterator[Remark]:
-    decoded = [each.weight for each in planned if each.weight.companions and not each.is_copied]
+    decoded = [each.weight for each in planned if each.weight.was_packed and not each.is_copied]
     if decoded:
-        yield Note(f"the scales of {counted(len(decoded), 'fp8 weight')} were multiplied in")
+        schemes = [weight.scheme for weight in decoded if weight.scheme]
+        kinds = f" ({listed(dict.fromkeys(scheme.kind.value for scheme in schemes))})" if schemes else ""
+        yield Note(
+            f"the scales of {counted(len(decoded), 'quantized weight')}{kinds} were multiplied in; "
+            "the precision that was lost stays lost"
+        )
+        yield from map(Caution, dict.fromkeys(scheme.doubt for scheme in schemes if scheme.doubt))
     for weight in decoded:
         yield from (companion.origin.left_out(_SPENT) for companion in weight.companions)
 

@@ -9,12 +9,15 @@ from typing import Any
 
 from convert.options import Options
 from convert.planning import inputs
-from convert.planning.selection import select
+from convert.planning.checkpoint import weights_of
+from convert.planning.selection import Selection, select
 from convert.views import statistics
 from convert.views.tensor_text import tensor_text
+from convert.weights import Weight
 from readers.blobs.session import Session
 from readers.contents import Contents
 from readers.errors import InputError, TensorError, UsageError, blame
+from readers.schemes.scheme import Dialect, Scheme
 from readers.tensors.strided import View
 from readers.tensors.tensor import TensorStorage, dense_strides
 from readers.tensors.values import unpacked
@@ -37,13 +40,28 @@ def _matches(tensors: Children, wanted: str) -> tuple[Children, str | None]:
     return [], None
 
 
-def _find(contents: Contents, wanted: str, options: Options) -> tuple[Children, str | None]:
-    """By the names that a conversion would give, and failing that by whole paths."""
+def _packed_weights(
+    contents: Contents, selection: Selection, source: str, dialect: Dialect | None
+) -> dict[str, Weight]:
+    """By the name of their codes."""
+    weights = weights_of(contents, selection, source, dialect=dialect).weights
+    return {weight.source_name: weight for weight in weights if weight.scheme and not weight.unreadable}
+
+
+def _find(
+    contents: Contents, wanted: str, source: str, options: Options, dialect: Dialect | None
+) -> tuple[Children, str | None, dict[str, Weight]]:
+    """By the names that a conversion would give, and failing that by whole paths. Also gives the packed weights."""
     names: dict[str, None] = {}
     for key, everything, ema in ((options.key, options.all, options.ema), (None, True, False)):
-        tensors = select(contents, key, everything, ema).tensors
-        if (found := _matches(tensors, wanted))[0]:
-            return found
+        selection = select(contents, key, everything, ema)
+        packed = _packed_weights(contents, selection, source, dialect)
+        # Codes with a name of their own, such as `qweight`, are listed too, as they are stored.
+        decoded = [(weight.name, weight.values) for weight in packed.values() if weight.stored_name]
+        tensors = [*selection.tensors, *decoded]
+        found, index = _matches(tensors, wanted)
+        if found:
+            return found, index, {weight.name: weight for weight in packed.values()}
         names |= dict.fromkeys(name for name, _ in tensors)
     plain = split[1] if (split := _SLICED.fullmatch(wanted)) else wanted
     near = [name for name in names if plain in name][:5] or difflib.get_close_matches(plain, list(names)[:20_000], 5, 0)
@@ -99,20 +117,37 @@ def _describe(tensor: TensorStorage) -> Iterator[str]:
     yield f"dtype {dtype}  device {saved.device}  layout {saved.layout}  flags {flags}"
 
 
-def lines(source: str, wanted: str, options: Options, session: Session) -> Iterator[str]:
+def _describe_packed(weight: Weight, scheme: Scheme, codes: TensorStorage) -> Iterator[str]:
+    if scheme.obstacle:
+        yield from _describe(codes)
+        yield f"these are codes, not the weight's values: {scheme.obstacle}"
+        return
+    yield f"sizes {list(weight.shape)}  decoded from {scheme.kind.value}"
+    beside = listed((companion.name for companion in weight.companions), 8) or "nothing else"
+    yield f"stored as {codes.dtype} {list(codes.shape)}, with {beside}"
+
+
+def lines(
+    source: str, wanted: str, options: Options, session: Session, dialect: Dialect | None = None
+) -> Iterator[str]:
     with blame(source):
-        found, index = _find(inputs.open_contents(source, session), wanted, options)
+        found, index, packed = _find(inputs.open_contents(source, session), wanted, source, options, dialect)
         session.check_growth(sum(getattr(tensor, "nbytes", 0) for _, tensor in found))
         for position, (name, tensor) in enumerate(found):
             with blame(tensor=name):
                 if not isinstance(tensor, TensorStorage):
                     raise InputError(tensor.cause)
+                weight = packed.get(name)
+                tensor = weight.values if weight else tensor
                 part = tensor if index is None else sliced(tensor, index)
                 text = tensor_text(part)
                 yield from [""] * bool(position)
                 yield name if index is None else f"{name}[{index}], of sizes {list(part.shape)}"
                 yield from text.split("\n")
-                yield from _describe(tensor)
+                if weight and weight.scheme and weight.stored:
+                    yield from _describe_packed(weight, weight.scheme, weight.stored)
+                else:
+                    yield from _describe(tensor)
                 yield from statistics.lines(part)
         if index is None:
             session.finish_checks()

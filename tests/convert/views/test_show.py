@@ -79,3 +79,15 @@ def test_a_wrong_name_or_slice(cli):
     assert "nearest names are encoder.weight" in cli("show", source, "encodr.wieght", status=1).err
     assert "outside" in cli("show", source, "z[2]", status=1).err
     assert "no slice" in cli("show", source, "z[x]", status=2).err
+
+
+def test_a_quantized_weight_is_shown_decoded(cli):
+    codes, scale = torch.tensor([[100, -50]], dtype=torch.int8), torch.tensor([[0.01]])
+    tensors = {"a.weight": codes, "a.weight_scale": scale, "b.weight._data": codes, "b.weight._scale": scale}
+    saved(tensors | {"c.int8_weight": codes, "c.scale": scale})
+    for name, scheme in (("a.weight", "scaled int8"), ("b.weight[0]", "quanto")):
+        out = cli("show", "in.pth", name).out
+        assert "[ 1.0000, -0.5000]" in out and f"decoded from {scheme}" in out and "stored as I8 [1, 2]" in out
+    assert "[100, -50]" in cli("show", "in.pth", "b.weight._data").out
+    assert "0.0100" in cli("show", "in.pth", "a.weight_scale").out
+    assert "these are codes" in cli("show", "in.pth", "c.int8_weight").out

@@ -21,10 +21,14 @@ SCALED = {
     "per row, flat": {"l.weight_scale": ROWS.reshape(-1)},
 }
 UNDECODABLE = {
-    "block-wise": {"l.weight": CODES, "l.weight_scale_inv": seeded(9, 2)},
+    "blocks of no size": {"l.weight": CODES, "l.weight_scale_inv": seeded(7, 2)},
     "two scales": {"l.weight": CODES, "l.weight_scale": ROWS, "l.weight_scale_2": seeded()},
-    "per column": {"l.weight": CODES, "l.weight_scale": seeded(1, 256)},
-    "NF4": {"l.weight": BYTES, "l.weight.absmax": seeded(1), "l.weight.quant_state.bitsandbytes__nf4": BYTES.clone()},
+    "per column, flat": {"l.weight": CODES, "l.weight_scale": seeded(256)},
+    "damaged NF4": {
+        "l.weight": BYTES,
+        "l.weight.absmax": seeded(1),
+        "l.weight.quant_state.bitsandbytes__nf4": BYTES.clone(),
+    },
 }
 
 

@@ -1,0 +1,1 @@
+"""The arithmetic that several schemes share. It knows no names of tensors."""
