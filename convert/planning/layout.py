@@ -46,8 +46,9 @@ def _named(tensor: TensorStorage, name: str) -> TensorStorage:
 def _entries_of(planned: Planned, format: Format | None, compiled: bool) -> Iterator[Entry]:
     weight = planned.weight
     if planned.encoding:
-        for tensor in planned.encoding.encode(_named(weight.values, weight.name), compiled, planned.importance):
-            yield Entry(tensor, planned, planned.reason)
+        own, *scales = planned.encoding.encode(_named(weight.values, weight.name), compiled, planned.importance)
+        yield Entry(own, planned, planned.reason)
+        yield from (Entry(tensor, planned, _GOES_ALONG) for tensor in scales)
     elif weight.stored is None:
         yield Entry(_named(weight.values, weight.name), planned, planned.reason)
     else:

@@ -4,35 +4,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from convert.options import Options
-from convert.precision.asked import Asker, fitted, is_retypable
+from convert.precision.asked import Asker, fitted
+from convert.precision.layers import LayerRequest, layer_request, needed_type, why_kept, without_loss
+from convert.precision.planned import SPENT, remarks_on
+from convert.precision.planned import Planned as Planned
 from convert.reasons import Choice, Reason, ReasonKind, widened
-from convert.remarks import Caution, Note, Remark
+from convert.remarks import Remark
 from convert.targets.target import Target
 from convert.weights import Draft, Weight
 from readers.errors import TensorError, blame
+from readers.schemes.markers import MARKERS
+from readers.schemes.scheme import ComfyLayer, Scheme
 from readers.tensors.decode import require_decodable
 from readers.tensors.dtypes import FP8, DType
-from readers.text import counted, listed
-from writers.encodings.encode import Importance
-from writers.encodings.encoding import Encoding
+from writers.encodings.layers import Restated
 from writers.encodings.rows import ENCODINGS, encoding_of
 from writers.formats.format import Format
 
-_SPENT = "scales and markers, no longer needed"
 _KEPT, _NOT_REAL = Reason("kept"), Reason("not floating-point")
-
-
-class Planned(NamedTuple):
-    """With no `encoding`, the weight's stored tensors are copied."""
-
-    weight: Weight
-    encoding: Encoding | None
-    reason: Reason
-    importance: Importance | None = None
-
-    @property
-    def is_copied(self) -> bool:
-        return self.encoding is None
 
 
 class Chosen(NamedTuple):
@@ -114,6 +103,62 @@ def _planned(weight: Weight, asked: Choice | None, format: Format, target: Targe
     return Planned(weight, encoding_of(dtype), reason)
 
 
+def _restated(weight: Weight, layer: ComfyLayer, reason: Reason) -> Planned:
+    if weight.scheme and weight.scheme.is_standard:
+        return Planned(weight, None, Reason(f"it is {layer.kind.value} already"))
+    encoding = Restated(layer.tensors["weight"].dtype, layer=layer)
+    return Planned(weight, encoding, Reason(f"{reason.text}; its codes are kept"))
+
+
+def _beside_layers(weight: Weight, reason: Reason, asker: Asker, format: Format, sixteen_bits: DType) -> Planned:
+    """It keeps its type, as far as a program that loads the layers can use that."""
+    target = asker.target
+    if not weight.was_packed:
+        planned = _planned(weight, needed_type(weight, asker), format, target)
+        return planned._replace(reason=reason) if planned.is_copied else planned
+    if weight.scheme and weight.scheme.kind in MARKERS and _can_copy(weight, format, target):
+        return Planned(weight, None, reason)
+    weight.require_values()
+    return Planned(weight, encoding_of(sixteen_bits), Reason(f"{reason.text}; its scales are multiplied in"))
+
+
+def _as_layer(weight: Weight, request: LayerRequest, asker: Asker, format: Format, sixteen_bits: DType) -> Planned:
+    kept, layer = why_kept(weight, request, asker.draft.model), without_loss(weight)
+    if layer and layer.kind is request.encoding.kind:
+        # Decoding a sensitive layer would bring nothing back. But ComfyUI measures some, so their shape must stay.
+        stays = weight.scheme and (weight.scheme.is_standard or layer.tensors["weight"].shape == weight.shape)
+        if stays or not kept:
+            return _restated(weight, layer, request.reason)
+    if kept:
+        return _beside_layers(weight, kept, asker, format, sixteen_bits)
+    weight.require_values()
+    require_decodable(weight.values.dtype)
+    return Planned(weight, request.encoding, request.reason)
+
+
+def _is_copy_in(existing: Scheme | None, weight: Weight) -> bool:
+    own = weight.stored_scheme
+    return (
+        own is not None
+        and existing is not None
+        and (own.kind, own.is_standard) == (existing.kind, existing.is_standard)
+    )
+
+
+def _each_planned(asker: Asker, format: Format, existing: Mapping[str, Scheme]) -> Iterator[Planned]:
+    has_bf16 = any(weight.source_type is DType.BF16 for weight in asker.draft.weights)
+    sixteen_bits = DType.BF16 if has_bf16 else DType.F16
+    for weight in asker.draft.weights:
+        with blame(weight.path, weight.source_name):
+            if _is_copy_in(existing.get(weight.name), weight):
+                planned = Planned(weight, None, Reason("as in the output"))
+            elif request := layer_request(weight, asker, existing):
+                planned = _as_layer(weight, request, asker, format, sixteen_bits)
+            else:
+                planned = _planned(weight, asker.choice_for(weight), format, asker.target)
+        yield planned
+
+
 def _spent_markers(planned: Sequence[Planned], format: Format, target: Target) -> set[Weight]:
     """A marker stays while any scale does, and in a file that is copied whole."""
     if any(each.weight.companions and each.is_copied for each in planned):
@@ -123,52 +168,20 @@ def _spent_markers(planned: Sequence[Planned], format: Format, target: Target) -
     return {marker for marker in markers if is_changed or not target.reads_scheme(marker, format)}
 
 
-def _about_scales(planned: Sequence[Planned]) -> Iterator[Remark]:
-    decoded = [each.weight for each in planned if each.weight.was_packed and not each.is_copied]
-    if decoded:
-        schemes = [weight.scheme for weight in decoded if weight.scheme]
-        kinds = f" ({listed(dict.fromkeys(scheme.kind.value for scheme in schemes))})" if schemes else ""
-        yield Note(
-            f"the scales of {counted(len(decoded), 'quantized weight')}{kinds} were multiplied in; "
-            "the precision that was lost stays lost"
-        )
-        yield from map(Caution, dict.fromkeys(scheme.doubt for scheme in schemes if scheme.doubt))
-    for weight in decoded:
-        yield from (companion.origin.left_out(_SPENT) for companion in weight.companions)
-
-
-def _about_rules(asker: Asker) -> Iterator[Remark]:
-    if asker.existing_types is None and (rules := asker.options.tensor_type_rules):
-        used = {asker.rule_for(weight) for weight in asker.draft.weights if is_retypable(weight)}
-        for rule in rules:
-            if rule not in used:
-                yield Caution(f"the type rule '{rule.pattern.pattern}' decides no floating-point tensor")
-
-
-def _about_types(planned: Sequence[Planned]) -> Iterator[Remark]:
-    def names(kind: ReasonKind) -> list[str]:
-        return [each.weight.name for each in planned if each.reason.kind is kind]
-
-    if wider := names(ReasonKind.WIDENED):
-        yield Note(f"widened without loss, for want of their type: {listed(wider, 3)}")
-    if mixed := names(ReasonKind.MIXED_PIECES):
-        yield Note(f"fused from pieces of different types, and given the most precise of those: {listed(mixed, 3)}")
-    encoded = (each.weight for each in planned if not each.is_copied)
-    if lossy := sum(any(origin.dtype.is_quantized for origin in weight.origins) for weight in encoded):
-        yield Note(f"{counted(lossy, 'tensor')} had been quantized before; that precision stays lost")
-
-
 def choose_encodings(
-    draft: Draft, options: Options, format: Format, target: Target, existing_types: Mapping[str, DType] | None
+    draft: Draft,
+    options: Options,
+    format: Format,
+    target: Target,
+    existing_types: Mapping[str, DType] | None,
+    existing_layers: Mapping[str, Scheme] | None = None,
 ) -> Chosen:
-    asker, planned = Asker(draft, options, target, existing_types), []
-    for weight in draft.weights:
-        with blame(weight.path, weight.source_name):
-            planned.append(_planned(weight, asker.choice_for(weight), format, target))
+    """The last two are those of an output that is being verified."""
+    asker = Asker(draft, options, target, existing_types)
+    planned = list(_each_planned(asker, format, existing_layers or {}))
     spent = _spent_markers(planned, format, target)
-    markers = [each.weight.origins[0].left_out(_SPENT) for each in planned if each.weight in spent]
+    markers = [each.weight.origins[0].left_out(SPENT) for each in planned if each.weight in spent]
     planned = [each for each in planned if each.weight not in spent]
     if not planned:
         raise TensorError(f"none of its tensors is one that {target.program} loads; pass --target none")
-    remarks = (*draft.remarks, *_about_scales(planned), *markers, *_about_rules(asker), *_about_types(planned))
-    return Chosen(tuple(planned), remarks)
+    return Chosen(tuple(planned), (*draft.remarks, *markers, *remarks_on(planned, asker)))

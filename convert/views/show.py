@@ -17,7 +17,7 @@ from convert.weights import Weight
 from readers.blobs.session import Session
 from readers.contents import Contents
 from readers.errors import InputError, TensorError, UsageError, blame
-from readers.schemes.scheme import Dialect, Scheme
+from readers.schemes.scheme import Scheme
 from readers.tensors.strided import View
 from readers.tensors.tensor import TensorStorage, dense_strides
 from readers.tensors.values import unpacked
@@ -40,22 +40,20 @@ def _matches(tensors: Children, wanted: str) -> tuple[Children, str | None]:
     return [], None
 
 
-def _packed_weights(
-    contents: Contents, selection: Selection, source: str, dialect: Dialect | None
-) -> dict[str, Weight]:
+def _packed_weights(contents: Contents, selection: Selection, source: str) -> dict[str, Weight]:
     """By the name of their codes."""
-    weights = weights_of(contents, selection, source, dialect=dialect).weights
+    weights = weights_of(contents, selection, source).weights
     return {weight.source_name: weight for weight in weights if weight.scheme and not weight.unreadable}
 
 
 def _find(
-    contents: Contents, wanted: str, source: str, options: Options, dialect: Dialect | None
+    contents: Contents, wanted: str, source: str, options: Options
 ) -> tuple[Children, str | None, dict[str, Weight]]:
     """By the names that a conversion would give, and failing that by whole paths. Also gives the packed weights."""
     names: dict[str, None] = {}
     for key, everything, ema in ((options.key, options.all, options.ema), (None, True, False)):
         selection = select(contents, key, everything, ema)
-        packed = _packed_weights(contents, selection, source, dialect)
+        packed = _packed_weights(contents, selection, source)
         # Codes with a name of their own, such as `qweight`, are listed too, as they are stored.
         decoded = [(weight.name, weight.values) for weight in packed.values() if weight.stored_name]
         tensors = [*selection.tensors, *decoded]
@@ -127,11 +125,9 @@ def _describe_packed(weight: Weight, scheme: Scheme, codes: TensorStorage) -> It
     yield f"stored as {codes.dtype} {list(codes.shape)}, with {beside}"
 
 
-def lines(
-    source: str, wanted: str, options: Options, session: Session, dialect: Dialect | None = None
-) -> Iterator[str]:
+def lines(source: str, wanted: str, options: Options, session: Session) -> Iterator[str]:
     with blame(source):
-        found, index, packed = _find(inputs.open_contents(source, session), wanted, source, options, dialect)
+        found, index, packed = _find(inputs.open_contents(source, session), wanted, source, options)
         session.check_growth(sum(getattr(tensor, "nbytes", 0) for _, tensor in found))
         for position, (name, tensor) in enumerate(found):
             with blame(tensor=name):

@@ -116,9 +116,12 @@ def _mxfp8(layer: Layer, marker: _Marker) -> Decoded:
     grid = unswizzled(layer["weight_scale"], (*codes.shape[:-1], codes.shape[-1] // 32), DType.F8_E8M0)
     true = _unpadded(scaled(codes, grid, block=MX_BLOCK), layer, 32)
     tensors = {"weight": codes, "weight_scale": viewed(layer["weight_scale"], DType.U8), **input_scale(layer)}
+    # ComfyUI knows neither ggufy's name for it, nor scales of the type E8M0.
     is_standard = layer["weight_scale"].dtype is DType.U8 and marker.get("format") == "mxfp8"
     same = ComfyLayer(Kind.MXFP8, tensors, marker.settings)
-    return Decoded(Scheme(Kind.MXFP8, is_standard=is_standard, as_comfy=same), true)
+    return Decoded(
+        Scheme(Kind.MXFP8 if is_standard else Kind.OTHER_MXFP8, is_standard=is_standard, as_comfy=same), true
+    )
 
 
 def _nvfp4(layer: Layer, marker: _Marker) -> Decoded:

@@ -87,7 +87,7 @@ def legacy(layer: Layer) -> Decoded | None:
 def _block(layer: Layer, scale: TensorStorage) -> Block | None:
     """Edge blocks may be partial, so the shapes alone do not always tell it. None if they must."""
     shape = layer.codes.shape
-    if len(shape) < 2 or len(scale.shape) != len(shape) or scale.count == 1:
+    if len(shape) < 2 or len(scale.shape) != len(shape) or scale.count == 1 or is_per_row(scale, shape):
         return None
     config = layer.settings.config
     groups = config.get("config_groups")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import Enum, StrEnum
 from typing import Any, NamedTuple
 
 from readers.tensors.tensor import TensorStorage
@@ -23,6 +23,7 @@ class Kind(Enum):
     HUNYUAN_FP8 = "HunyuanVideo fp8"
     SCALED_FP8 = "scaled fp8"
     SCALED_INT8 = "scaled int8"
+    OTHER_MXFP8 = "mxfp8 that ComfyUI does not read"
     BLOCK_FP8 = "block-wise fp8"
     BLOCK_FP4 = "block-wise fp4"
     BNB_NF4 = "bitsandbytes NF4"
@@ -41,7 +42,7 @@ class Kind(Enum):
     UNKNOWN = "unknown"
 
 
-class Dialect(Enum):
+class Dialect(StrEnum):
     """What the user can say of a file that does not say it itself."""
 
     COMFYUI = "comfyui"

@@ -12,12 +12,17 @@ from readers.tensors.dtypes import Array, DType
 from readers.tensors.tensor import Shape, TensorStorage
 
 BAND, TILE_COLUMNS = 128, 4
-_EXCHANGE = (0, 3, 2, 1, 4)  # of the axes (band, r // 32, r % 32, tile, c); it is its own inverse
+# Of the axes (band, r // 32, r % 32, tile); it is its own inverse. A tile's four columns move together, as one word.
+_EXCHANGE = (0, 3, 2, 1)
 
 
 def padded_shape(grid: Shape) -> Shape:
     *leading, height, width = grid
     return (*leading, height + -height % BAND, width + -width % TILE_COLUMNS)
+
+
+def _exchanged(words: Array) -> Array:
+    return np.ascontiguousarray(words.transpose(_EXCHANGE)).view(np.uint8).reshape(len(words) * BAND, -1)
 
 
 def _through_bands(first: int, count: int, bands: Rows) -> Array:
@@ -33,7 +38,7 @@ def swizzled(grid: TensorStorage) -> TensorStorage:
     def bands(first: int, count: int) -> Array:
         padded, present = np.zeros((count, shape[1]), np.uint8), min(count, height - first)
         padded[:present, :width] = rows(stored, first, present)
-        return padded.reshape(count // BAND, 4, 32, -1, TILE_COLUMNS).transpose(_EXCHANGE).reshape(count, -1)
+        return _exchanged(padded.view(np.uint32).reshape(count // BAND, 4, 32, -1))
 
     return by_rows(shape, lambda first, count: _through_bands(first, count, bands), grid.dtype)
 
@@ -48,8 +53,7 @@ def unswizzled(scales: TensorStorage, grid: Shape, dtype: DType) -> TensorStorag
     stored = reshaped(viewed(scales, DType.U8), *shape)
 
     def bands(first: int, count: int) -> Array:
-        tiles = rows(stored, first, count).reshape(count // BAND, -1, 32, 4, TILE_COLUMNS)
-        return tiles.transpose(_EXCHANGE).reshape(count, -1)[:, : grid[-1]]
+        return _exchanged(rows(stored, first, count).view(np.uint32).reshape(count // BAND, -1, 32, 4))[:, : grid[-1]]
 
     def compute(first: int, count: int) -> Array:
         matrix, row = divmod(first, grid[-2])
