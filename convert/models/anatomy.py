@@ -65,6 +65,7 @@ class Anatomy:
     block: str  # a pattern for the blocks that count as its depth
     extras: Names = ()  # first parts of other names that are no cause for doubt
     respellings: tuple[tuple[str, str], ...] = ()  # patterns for spellings that both loaders take too, and ours
+    is_exhaustive: bool = False  # it has every name; else some models have more inside its modules
 
     def census(self, shapes: Mapping[str, Shape]) -> Census:
         for pattern, replacement in self.respellings:
@@ -75,7 +76,10 @@ class Anatomy:
         return [name for name in dict.fromkeys(self.expected(found)) if name not in found.shapes]
 
     def strangers(self, found: Census) -> list[str]:
-        """Top-level modules that the family does not have: those of a variant, which a loader may ignore."""
+        """What the family does not have: the modules of a variant, which a loader may ignore."""
+        if self.is_exhaustive:
+            others = found.shapes.keys() - set(self.expected(found))
+            return sorted(name for name in others if name.partition(".")[0] not in self.extras)
         known = {name.partition(".")[0] for name in self.expected(found)} | set(self.extras)
         return sorted({name.partition(".")[0] for name in found.shapes} - known)
 

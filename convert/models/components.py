@@ -114,12 +114,16 @@ COMPONENT_FAMILIES = (
         (diffusers.WAN_VAE, Sign("decoder.conv1.", "decoder.upsamples.")),
         convolutional.WAN_VAE,
         kind="vae",
-        sdcpp=at_least((384, 15), (1024, 4), reads_diffusers=True),
+        sdcpp=at_least((384, 15), (1024, 4)),
         comfyui=at_least((384, 15), (1024, 4)),
     ),
     Family(
         "VAE",
-        (Sign("decoder.conv_in.weight", "decoder.conv_out.weight", "decoder.mid"),),
+        (
+            Sign(
+                "decoder.conv_in.weight", "decoder.conv_out.weight", "decoder.mid", without=("decoder.time_conv_out.",)
+            ),
+        ),
         convolutional.VAE,
         kind="vae",
         sdcpp=at_least((512, 4)),

@@ -5,6 +5,7 @@ from dataclasses import replace
 from convert.models.anatomies import convolutional, flux, pictures, video
 from convert.models.diffusers import signs as diffusers
 from convert.models.family import UNSUPPORTED, Columns, Family, Flag, Sign, Support, at_least, only, wide, with_heads_of
+from convert.models.parts import TEKKEN
 
 # Left unquantized in every family: stable-diffusion.cpp's own list, and the names that diffusers gives those layers.
 UNQUANTIZED = (
@@ -15,6 +16,11 @@ UNQUANTIZED = (
 )
 
 _UNET_ENDS = ("conv_in.", "conv_out.", "^input_blocks.0.0.", "^out.2.")
+# diffusers' UNets for video, and those that take no text.
+_OTHER_UNETS = (
+    *("transformer_in.", "down_blocks.0.motion_modules.", "down_blocks.0.resnets.0.spatial_res_block."),
+    "mid_block.attentions.0.group_norm.",
+)
 _CROSS_KEYS = "attn2.to_k.weight"
 _QWEN_BLOCK = "transformer_blocks.0.img_mod.1.weight"
 _LUMINA_ENDS = ("cap_embedder.", "context_refiner.", "noise_refiner.")
@@ -25,27 +31,34 @@ _VARIANT = Support(refusal="it has Wan without this variant's modules")
 
 SD1 = Family(
     "SD 1",
-    (Sign("input_blocks."), diffusers.SD1),
+    (Sign("input_blocks."), diffusers.SD1.unless(*_OTHER_UNETS)),
     convolutional.UNET,
     label="sd1",
     sdcpp=at_least((320, 16), reads_diffusers=True),
     comfyui=at_least((320, 16), reads_diffusers=True),
     needs=("vae", "clip_l"),
     latent_channels=(4,),
+    text_columns=Columns(_CROSS_KEYS, 768),
     flags=(Flag("-i IMAGE --mask MASK", Sign(columns=Columns("input_blocks.0.0.weight", 9))),),
     unquantized=_UNET_ENDS,
     is_unet=True,
 )
-SD2 = replace(SD1, name="SD 2", signs=(Sign("input_blocks.", columns=Columns(_CROSS_KEYS, 1024)), diffusers.SD2))
+SD2 = replace(
+    SD1,
+    name="SD 2",
+    text_columns=Columns(_CROSS_KEYS, 1024),
+    signs=(Sign("input_blocks.", columns=Columns(_CROSS_KEYS, 1024)), diffusers.SD2.unless(*_OTHER_UNETS)),
+)
 SDXL = replace(
     SD1,
     name="SDXL",
     signs=(
         Sign("input_blocks.", "label_emb.0.0."),
         Sign("input_blocks.", columns=Columns(_CROSS_KEYS, 2048)),
-        diffusers.SDXL,
+        diffusers.SDXL.unless(*_OTHER_UNETS),
     ),
     label="sdxl",
+    text_columns=None,
     sdcpp=at_least((320, 70), reads_diffusers=True),
     comfyui=at_least((320, 70), (384, 44), reads_diffusers=True),  # the second is the refiner
     needs=("vae", "clip_l", "clip_g"),
@@ -98,7 +111,7 @@ _FLUX1 = Family(
     ),
     flux.FLUX,
     label="flux",
-    sdcpp=replace(_HEADS_OF_128, reads_diffusers=True),
+    sdcpp=_HEADS_OF_128,
     comfyui=replace(_HEADS_OF_128, reads_diffusers=True),
     needs=("vae", "clip_l", "t5xxl"),
     latent_channels=(16,),
@@ -146,7 +159,7 @@ _Z_IMAGE = Family(
     (diffusers.Z_IMAGE, Sign("cap_embedder.0.weight")),
     pictures.Z_IMAGE,
     label="lumina2",
-    sdcpp=replace(_HEADS_OF_128, reads_diffusers=True),
+    sdcpp=_HEADS_OF_128,
     comfyui=replace(wide(3840), reads_diffusers=True),
     latent_channels=(16,),
     encoders=("Qwen3",),
@@ -155,7 +168,10 @@ _Z_IMAGE = Family(
 )
 _LTX = Family(
     "LTX",
-    (Sign("adaln_single.emb.timestep_embedder.", without=("pos_embed.proj.",)), diffusers.LTX),  # not PixArt
+    (
+        Sign("adaln_single.emb.timestep_embedder.", without=("pos_embed.proj.",)),
+        diffusers.LTX.unless("audio_proj_in."),
+    ),  # not PixArt or LTX-2
     video.LTX,
     label="ltxv",
     sdcpp=Support(refusal="it has LTX-2, and not the earlier models without audio"),
@@ -456,4 +472,5 @@ FAMILIES = (
 LORA = Family("LoRA", kind="lora")
 EMBEDDING = Family("textual-inversion embedding", kind="embedding")
 LLAMA_CPP = Family("llama.cpp model", kind="llama.cpp")
+REORDERED_MISTRAL = Family("Mistral with llama.cpp's layers", kind=LLAMA_CPP.kind, label="llama", tokenizer=TEKKEN)
 COMPONENTS = Family("components without a diffusion model", kind="components")

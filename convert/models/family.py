@@ -38,6 +38,9 @@ class Sign:
         self.columns = columns
         self.translation = translation
 
+    def unless(self, *starts: str) -> "Sign":
+        return Sign(*self.starts, without=self.without + starts, columns=self.columns, translation=self.translation)
+
     def shows(self, found: Census, prefix: str = "") -> bool:
         if not all(found.has(prefix + start) for start in self.starts):
             return False
@@ -113,6 +116,7 @@ class Family:
     may_have: tuple[str, ...] = ()  # and those that only some of its models or loaders take
     latent_channels: tuple[int, ...] = ()  # of its VAE
     encoders: tuple[str, ...] = ()  # the families of its T5 or language model
+    text_columns: Columns | None = None  # where other models have the same names, for another text encoder
     flags: tuple[Flag, ...] = ()
     unquantized: Fragments = ()  # first, last and conditioning layers: small, and every value passes through them
     f32: Fragments = ()  # used outside a linear layer, where the loaders unpack nothing

@@ -60,6 +60,11 @@ class Component:
         return anatomy.census(self._original) if anatomy else Census(self._original)
 
     @property
+    def untranslatable(self) -> list[str]:
+        translation = self.model.translation if self.model else None
+        return translation(self.shapes).uncovered(self.shapes) if translation else []
+
+    @property
     def is_whole(self) -> bool:
         return bool(self.family and self.family.anatomy and not self.family.anatomy.missing(self.census))
 
@@ -72,14 +77,14 @@ def _from_llama_cpp(shapes: Shapes) -> Component:
         table = encoder_names.LLAMA_CPP_GEMMA
     shapes = _translated(shapes, table)
     model = recognise(shapes)
-    if model is None or model.family is LLAMA_CPP:
+    if model is None or model.kind == LLAMA_CPP.kind:
         return Component("llm", "", None, shapes, True)
     return Component(model.kind, "", model, shapes, True)
 
 
 def components_of(model: Model, shapes: Shapes) -> list[Component]:
     """The main one first. Tensors outside every component are in none."""
-    if model.family is LLAMA_CPP:
+    if model.kind == LLAMA_CPP.kind:
         return [_from_llama_cpp(shapes)]
     if not model.parts:
         return [Component(model.kind, "", model, shapes)]

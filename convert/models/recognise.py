@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from convert.models.anatomy import Census
 from convert.models.components import COMPONENT_FAMILIES
-from convert.models.families import COMPONENTS, EMBEDDING, FAMILIES, LLAMA_CPP, LORA, SD1, SD2, SDXL
+from convert.models.families import COMPONENTS, EMBEDDING, FAMILIES, LLAMA_CPP, LORA, REORDERED_MISTRAL, SD1, SD2, SDXL
 from convert.models.family import Family
 from convert.models.name_table import Translation
 from convert.models.parts import DIFFUSION, DIFFUSION_PREFIXES, PARTS
@@ -93,6 +93,8 @@ def _is_embedding(shapes: Mapping[str, Shape]) -> bool:
 def recognise(shapes: Mapping[str, Shape]) -> Model | None:
     if not shapes:
         return None
+    if "model.embed_tokens.weight" in shapes and "blk.0.attn_q.weight" in shapes:  # as we write it
+        return Model(REORDERED_MISTRAL, LLAMA_CPP.kind)
     if _are_most(shapes, _LLAMA.match):
         return Model(LLAMA_CPP, LLAMA_CPP.kind)
     if _is_lora(shapes):

@@ -49,7 +49,7 @@ _LAYERS = {
         r"to_out(\.0|_t)?|to_add_out|(o|out|output|\w*attn)_proj|attn_o(ut|utput)?",
     ),
     Role.FEED_FORWARD_OUT: (
-        rf"{_FEED_FORWARD}\.(2|net\.2|w2|fc2|linear_fc2|layer2|linear_2|linear_out|lin2|c_proj|down)",
+        rf"{_FEED_FORWARD}\.(2|net\.2|w2|fc2|linear_fc2|layer2|linear_2|linear_out|out_projection|lin2|c_proj|down)",
         r"down_proj|ffn_down\w*|fc2|wo|output\.dense|dense_4h_to_h",
     ),
     Role.FEED_FORWARD_IN: (

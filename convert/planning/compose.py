@@ -81,7 +81,7 @@ def _component(draft: Draft, part: str) -> Draft:
         return draft
     if len(model.parts) > 1:
         return only(draft, part)
-    if model.kind != part and model.family is not LLAMA_CPP and {part, model.kind} != _CLIPS:
+    if model.kind != part and model.kind != LLAMA_CPP.kind and {part, model.kind} != _CLIPS:
         cause = f"it was given as --{part}, but is this: {model}; check the option"
         raise TensorError(cause, path=draft.weights[0].path)
     return alone(draft, model.prefix)

@@ -90,8 +90,7 @@ def renamed(draft: Draft, options: Options) -> Draft:
     return draft
 
 
-def for_target(draft: Draft, options: Options, target: Target) -> Draft:
-    """Without the weights that the target never loads, and under the names that it reads."""
+def _named_for(draft: Draft, options: Options, target: Target) -> Draft:
     model = draft.model
     if not options.all:
         draft = draft.without(target.unused(draft))
@@ -119,6 +118,12 @@ def for_target(draft: Draft, options: Options, target: Target) -> Draft:
         return named
     change = f"{example.source_name} to {example.name}"
     return named.saying(Note(f"names were changed to those that {target.program} loads, as {change}"))
+
+
+def for_target(draft: Draft, options: Options, target: Target) -> Draft:
+    """Without the weights that the target never loads, and under the names that it reads."""
+    draft = _named_for(draft, options, target)
+    return target.prepared(draft if options.all else target.rearranged(draft))
 
 
 def check_names(entries: Sequence[Entry]) -> None:

@@ -12,6 +12,7 @@ from convert.planning.layout import Entry
 from convert.planning.metadata import output_metadata
 from convert.precision.choice import choose_encodings
 from convert.precision.importance import with_importances
+from convert.precision.layers import makes_layers
 from convert.precision.mixes import TypeRequest
 from convert.remarks import Caution, Remark
 from convert.targets.judging.verdict import Finding, if_one_shard
@@ -21,6 +22,7 @@ from readers.blobs.session import Session
 from readers.errors import blame
 from readers.formats.imatrix import read_imatrix
 from readers.metadata import Metadata
+from readers.schemes.scheme import Scheme
 from readers.tensors.dtypes import DType
 from readers.text import listed
 from writers.formats.format import Format
@@ -64,8 +66,9 @@ def make_plan(
     *,
     whole_set: bool = False,
     existing_types: Mapping[str, DType] | None = None,
+    existing_layers: Mapping[str, Scheme] | None = None,
 ) -> Plan:
-    """`whole_set` takes a shard for all its siblings. `existing_types` are those of an output that is verified."""
+    """`whole_set` takes a shard for all its siblings. The last two are those of an output that is verified."""
     with blame(source):
         opened = inputs.open_input(source, options, session, whole_set)
         one_shard = if_one_shard(source, len(session.files))
@@ -75,12 +78,12 @@ def make_plan(
         draft = naming.filtered(draft, options)
         lacks = one_shard or naming.if_blocks_filtered_out(draft)
         draft = naming.renamed(draft, options)
-        target = target_for(options.target, draft.model, format, opened.contents.metadata)
-        draft = target.prepared(naming.for_target(draft, options, target))
+        target = target_for(options.target, draft.model, format, makes_layers(draft, options, existing_layers or {}))
+        draft = naming.for_target(draft, options, target)
         inputs.refuse_unreadable(draft)
         session.check_growth(sum(origin.nbytes for weight in draft.weights for origin in weight.inputs))
 
-        chosen = choose_encodings(draft, options, format, target, existing_types)
+        chosen = choose_encodings(draft, options, format, target, existing_types, existing_layers)
         if options.imatrix:
             matrix = read_imatrix(Path(options.imatrix), session)
             chosen = with_importances(chosen, draft, matrix, options.imatrix, options.imatrix_prefix)

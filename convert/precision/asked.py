@@ -20,7 +20,7 @@ from writers.encodings.rows import ENCODINGS, encoding_of
 
 def is_retypable(weight: Weight) -> bool:
     """Integers are never re-typed, unless they are the codes of a scheme."""
-    return not weight.is_marker and (weight.source_type.is_real or bool(weight.companions))
+    return not weight.is_marker and (weight.source_type.is_real or weight.was_packed)
 
 
 def fitted(weight: Weight, choice: Choice) -> Choice:
@@ -69,7 +69,7 @@ class Asker:
         return fitted(weight, self._by_target(weight, request) or self._by_mix(weight, request))
 
     def _needed(self, weight: Weight) -> Choice | None:
-        if self.draft.model is None or weight.companions or weight.is_marker:
+        if self.draft.model is None or weight.was_packed or weight.is_marker:
             return None
         return self.target.needed_type(self._candidate(weight, weight.source_type))
 
@@ -82,11 +82,11 @@ class Asker:
         """A schedule starts within a thousandth of 1, which BF16 and fp8 round to 1."""
         if request.dtype is DType.F64:
             return Choice(DType.F64, Reason(f"--type {request.name}"))
-        is_widened = request.dtype is DType.F32 or self.target.type_rules(request.dtype)
-        if weight.source_type is DType.F64:
-            return None
-        dtype = DType.F32 if is_widened else weight.source_type
-        return Choice(dtype, Reason("schedules and sampling markers are never narrowed"))
+        dtype = weight.source_type
+        takes_f32 = dtype is DType.F32 or request.dtype is DType.F32 or self.target.type_rules(request.dtype)
+        if takes_f32 and dtype is not DType.F64:
+            return Choice(DType.F32, Reason("schedules and sampling markers are never narrowed"))
+        return None
 
     def rule_for(self, weight: Weight) -> TypeRule | None:
         return next((rule for rule in self.options.tensor_type_rules if rule.pattern.search(weight.name)), None)

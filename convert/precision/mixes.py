@@ -9,7 +9,7 @@ from convert.reasons import Choice, Reason
 from readers.errors import UsageError
 from readers.tensors.dtypes import DType
 from writers.encodings.encoding import Encoding
-from writers.encodings.rows import ENCODINGS, encoding_of
+from writers.encodings.rows import ENCODINGS, LAYER_ENCODINGS, encoding_of
 
 Q3, Q4, Q5, Q6 = DType.Q3_K, DType.Q4_K, DType.Q5_K, DType.Q6_K
 
@@ -62,7 +62,8 @@ _MIXES = [
     _mix("q5_k_s", Q5, 16, values=Q5, qkv=Q5, out=Q5),
     _mix("q5_k_m", Q5, 17, values=Q6, qkv=Q6, out=Q6, outer_blocks=Q6),
 ]
-REQUESTS = {request.name: request for request in (*_PLAIN, *_MIXES)}
+_LAYERS = [TypeRequest(encoding.name, encoding, None) for encoding in LAYER_ENCODINGS]
+REQUESTS = {request.name: request for request in (*_PLAIN, *_MIXES, *_LAYERS)}
 _SPELLINGS = {spelling: encoding.name for encoding in ENCODINGS for spelling in encoding.spellings}
 
 
@@ -70,7 +71,8 @@ def parse_type(typed: object) -> TypeRequest:
     """Takes any letter case, and torch's names: `FP16`, `float16`, `torch.float8_e4m3fn`."""
     name = str(typed).strip().lower().replace("-", "_").removeprefix("torch.")
     name = _SPELLINGS.get(name, name)
-    name = re.sub(r"^(fp|float)(?=\d)", "f", name).removesuffix("fn")
+    if name not in REQUESTS:  # `fp8` is a type of its own
+        name = re.sub(r"^(fp|float)(?=\d)", "f", name).removesuffix("fn")
     if name not in REQUESTS:
         raise UsageError(f"cannot write the type '{typed}'; choose one of {', '.join(REQUESTS)}")
     return REQUESTS[name]

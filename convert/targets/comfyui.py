@@ -1,7 +1,6 @@
 """What ComfyUI loads, under which names, in which types, and with which node."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from convert.models.components import OPEN_CLIP
 from convert.models.families import EMBEDDING, LORA, SD1, SD2, SDXL
@@ -21,15 +20,15 @@ from convert.targets.judging.verdict import (
     about_container,
     no,
     unknown,
+    unread_names,
     unrecognised,
 )
 from convert.targets.target import Naming, Target
 from convert.targets.type_rules import Candidate, Rule
 from convert.weights import Draft, Weight
-from readers.metadata import QUANTIZED_LAYERS, Metadata
+from readers.metadata import Metadata
 from readers.tensors.dtypes import DType
 from readers.tensors.tensor import TensorStorage
-from readers.text import listed
 from writers.formats.format import Format
 from writers.formats.gguf_file import GGUF
 
@@ -63,7 +62,6 @@ def _checkpoint_prefixes(family: Family) -> tuple[str, ...]:
     return _IN_CHECKPOINT.get(family) or (vae, *(PARTS[part].prefixes[0] for part in ("clip_l", "clip_g", "t5xxl")))
 
 
-@dataclass(frozen=True)
 class ComfyUI(Target):
     """For safetensors, which it reads itself."""
 
@@ -72,10 +70,8 @@ class ComfyUI(Target):
     translates_encoders = True
     follows_families = True
 
-    has_layer_record: bool = False  # the metadata says which layers are quantized, in place of a marker in each
-
-    def for_file(self, format: Format | None, metadata: Metadata) -> Target:
-        return _ComfyUIGguf() if format is GGUF else ComfyUI(QUANTIZED_LAYERS in metadata)
+    def for_format(self, format: Format | None) -> Target:
+        return _ComfyUIGguf() if format is GGUF else self
 
     def naming(self, model: Model) -> Naming:
         is_loaded = model.translation is None or model.family.is_unet
@@ -90,7 +86,7 @@ class ComfyUI(Target):
         return comfyui_gguf.with_markers_in_sight(draft) if is_alone else draft
 
     def reads_scheme(self, weight: Weight, format: Format) -> bool:
-        return schemes.is_read_by_comfyui(weight, self.has_layer_record)
+        return schemes.is_read_by_comfyui(weight)
 
     def type_rules(self, wanted: DType) -> tuple[Rule, ...]:
         # It computes in 16 bits or more, whatever the file has.
@@ -108,11 +104,6 @@ class ComfyUI(Target):
         prefixes = _checkpoint_prefixes(file.model.family)
         return file.is_checkpoint and all(component.prefix in prefixes for component in file.components[1:])
 
-    def _about_format(self, file: ModelFile) -> Iterator[Finding]:
-        has_old_scales = any(map(schemes.needs_file_marker, file.draft.weights))
-        if has_old_scales and not any(weight.is_marker for weight in file.draft.weights):
-            yield no("without a scaled_fp8 tensor it ignores the scales; --type bf16 multiplies them in")
-
     def _reads_untranslated(self, component: Component) -> bool:
         assert component.model
         family = component.model.family
@@ -124,8 +115,10 @@ class ComfyUI(Target):
             yield unrecognised(component)
             return
         yield from about_anatomy(component, family.comfyui)
+        if component.has_llama_cpp_names and file.format is not GGUF:
+            yield no("it reads llama.cpp's names only from GGUF")
         if model.translation and not self._reads_untranslated(component):
-            yield no(f"it does not read these names for {family.name}; --target comfyui translates them")
+            yield unread_names(component, self.name)
         has_vocabulary = component.has_llama_cpp_names and "tokenizer.ggml.tokens" in file.metadata
         if family.tokenizer and family.tokenizer not in component.shapes and not has_vocabulary:
             yield no(f"it takes {family.name}'s tokenizer from the file, which has none; add it with --tokenizer")
@@ -148,10 +141,8 @@ class ComfyUI(Target):
             yield no("it does not read shards; write one file")
         if not self._is_checkpoint(file) and (markers := comfyui_gguf.unseen_markers(file.draft)):
             yield no(f"it would miss {markers[0].name}, and sample wrongly; --target comfyui puts it where it looks")
-        scaled = (weight for weight in file.draft.weights if weight.companions)
-        if file.format and (names := [w.name for w in scaled if not self.reads_scheme(w, file.format)]):
-            yield no(f"it does not apply the scales of {listed(names, 2)}; --target comfyui multiplies them in")
-        yield from self._about_format(file)
+        if format := file.format:
+            yield from schemes.about_scales(file.draft.weights, lambda each: self.reads_scheme(each, format), self.name)
 
     def _loader(self, file: ModelFile) -> tuple[str, str]:
         return _LOADS_AS_CHECKPOINT if self._is_checkpoint(file) else _LOADERS[file.main.part]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from convert.models.families import SDXL
-from convert.models.parts import DIFFUSION, PARTS, SAMPLING_MARKERS, TOKENIZERS
+from convert.models.parts import DIFFUSION, PARTS, SAMPLING_MARKERS, TEKKEN, TOKENIZERS
 from convert.models.recognise import Model
 from convert.reasons import Choice, Reason, widened
 from convert.targets.judging.verdict import Finding, ModelFile, no, unknown
@@ -110,6 +110,8 @@ def _about_label(file: ModelFile) -> Iterator[Finding]:
         yield no(f"{PROGRAM} does not know the label '{shorten(str(label), 40)}' for this kind of model")
     elif label == "llama" and not main.has_llama_cpp_names:
         yield no(f"under the label 'llama', {PROGRAM} would reorder the rows of Q and K")
+    elif main.has_llama_cpp_names and main.family.tokenizer == TEKKEN and label != "llama":
+        yield no(f"only under the label 'llama' does {PROGRAM} put the rows of Q and K back in order")
     elif file.model.has_convolutions_for_linears:
         yield no(f"with a label, {PROGRAM} does not make its 4-D proj_in linear again")
 

@@ -7,7 +7,6 @@ from convert.targets.judging.verdict import UNKNOWN, YES, ModelFile, gravest
 from convert.targets.llama_cpp import LlamaCpp
 from convert.targets.sdcpp import StableDiffusionCpp
 from convert.targets.target import Target
-from readers.metadata import Metadata
 from writers.formats.format import Format
 
 AUTO = "auto"
@@ -25,15 +24,17 @@ def _named(name: str, model: Model | None, format: Format) -> Target:
     return next((target for target in LOADERS if model and target.is_automatic(model, format)), NONE)
 
 
-def target_for(name: str, model: Model | None, format: Format, metadata: Metadata | None = None) -> Target:
-    """`metadata` is the input's."""
-    return _named(name, model, format).for_file(format, metadata or Metadata())
+def target_for(name: str, model: Model | None, format: Format, makes_layers: bool = False) -> Target:
+    """`makes_layers` is for ComfyUI's quantized layers, which then decide `auto`."""
+    if name == AUTO and model and makes_layers:
+        name = ComfyUI.name
+    return _named(name, model, format).for_format(format)
 
 
 def _loads_in(loader: Target, file: ModelFile | None) -> LoadsIn:
     if file is None:
         return LoadsIn(loader.name, UNKNOWN, "the model is not recognised")
-    loader = loader.for_file(file.format, file.metadata)
+    loader = loader.for_format(file.format)
     if finding := gravest(loader.findings(file)):
         return LoadsIn(loader.name, *finding)
     return LoadsIn(loader.name, YES, loader.instructions(file))

@@ -8,16 +8,15 @@ from convert.models.parts import DERIVED_SCHEDULES, DIFFUSION, PARTS, SETTINGS, 
 from convert.models.recognise import Model
 from convert.reasons import Choice, Reason, widened
 from convert.remarks import Remark
-from convert.targets import comfyui_gguf, sdcpp_command, sdcpp_types
+from convert.targets import comfyui_gguf, mistral_rows, sdcpp_command, sdcpp_types
 from convert.targets.judging import schemes, sdcpp_verdict
-from convert.targets.judging.verdict import Finding, ModelFile, no
+from convert.targets.judging.verdict import Finding, ModelFile
 from convert.targets.target import Naming, Target, refuse_long_names
 from convert.targets.type_rules import Candidate, Rule
 from convert.weights import Draft, Weight
 from readers.metadata import Metadata
 from readers.tensors.dtypes import FP8, DType
 from readers.tensors.tensor import TensorStorage
-from readers.text import listed
 from writers.formats.format import Format
 from writers.formats.gguf_file import GGUF
 from writers.formats.safetensors_file import SAFETENSORS
@@ -59,7 +58,7 @@ class StableDiffusionCpp(Target):
     def is_automatic(self, model: Model, format: Format) -> bool:
         return format is GGUF and model.family is not LLAMA_CPP
 
-    def for_file(self, format: Format | None, metadata: Metadata) -> Target:
+    def for_format(self, format: Format | None) -> Target:
         return _BothFromGguf() if format is GGUF else self
 
     def unused(self, draft: Draft) -> Callable[[Weight], str | None]:
@@ -70,7 +69,7 @@ class StableDiffusionCpp(Target):
             name, dtype = weight.name, weight.source_type
             if dtype in _COARSE and sdcpp_verdict.is_spoiled_schedule(weight):
                 return "a schedule that was rounded too far to draw with; stable-diffusion.cpp computes its own"
-            if name in SETTINGS or name.rpartition(".")[2] in TOKENIZERS or weight.companions:
+            if name in SETTINGS or name.rpartition(".")[2] in TOKENIZERS or weight.was_packed:
                 return None
             if not dtype.is_real and dtype not in _LOADABLE_INTEGERS:
                 return None if name.endswith("weight") else f"{dtype}, which stable-diffusion.cpp does not load"
@@ -118,9 +117,8 @@ class StableDiffusionCpp(Target):
 
     def findings(self, file: ModelFile) -> Iterator[Finding]:
         yield from sdcpp_verdict.findings(file)
-        scaled = (weight for weight in file.draft.weights if weight.companions)
-        if file.format and (names := [w.name for w in scaled if not self.reads_scheme(w, file.format)]):
-            yield no(f"it does not apply the scales of {listed(names, 2)}; --target sd.cpp multiplies them in")
+        if format := file.format:
+            yield from schemes.about_scales(file.draft.weights, lambda each: self.reads_scheme(each, format), self.name)
 
     def instructions(self, file: ModelFile) -> str:
         return f"load it with: {self.command(file)}"
@@ -131,6 +129,9 @@ class StableDiffusionCpp(Target):
 
 class _BothFromGguf(StableDiffusionCpp):
     """With each change that costs stable-diffusion.cpp nothing, and lets ComfyUI-GGUF load the same file."""
+
+    def rearranged(self, draft: Draft) -> Draft:
+        return mistral_rows.in_llama_cpp_order(draft)
 
     def prepared(self, draft: Draft) -> Draft:
         return comfyui_gguf.with_tokenizers_signed(comfyui_gguf.with_markers_in_sight(draft))

@@ -57,7 +57,7 @@ def _is_used_unpacked(candidate: Candidate) -> bool:
 def _unchanged(candidate: Candidate) -> DType:
     """Or 16 bits, if it is stored in a way that the file cannot keep."""
     weight = candidate.weight
-    return DType.F16 if weight.companions or weight.source_type.is_quantized else weight.source_type
+    return DType.F16 if weight.was_packed or weight.source_type.is_quantized else weight.source_type
 
 
 def _is_outer_layer(candidate: Candidate) -> bool:

@@ -37,7 +37,7 @@ class Target:
     def is_automatic(self, model: Model, format: Format) -> bool:
         return False
 
-    def for_file(self, format: Format | None, metadata: Metadata) -> "Target":
+    def for_format(self, format: Format | None) -> "Target":
         """A loader has a reader for each format, and they differ."""
         return self
 
@@ -49,6 +49,10 @@ class Target:
 
     def naming(self, model: Model) -> Naming:
         return Naming.AS_THEY_ARE
+
+    def rearranged(self, draft: Draft) -> Draft:
+        """With values in another order, where it needs that. Not under --all, which keeps them as they were."""
+        return draft
 
     def prepared(self, draft: Draft) -> Draft:
         """The last changes to the weights, once they have their names."""

@@ -119,7 +119,7 @@ def _esrgan(found: Census) -> Iterator[str]:
 
 _ATTENTION_BLOCK = _STAGE + r"\.transformer_blocks\.\d+"
 
-UNET = Anatomy(_unet, "input_blocks.0.0.bias", _ATTENTION_BLOCK)
+UNET = Anatomy(_unet, "input_blocks.0.0.bias", _ATTENTION_BLOCK, is_exhaustive=True)
 CONTROLNET = Anatomy(_controlnet, "input_blocks.0.0.bias", _ATTENTION_BLOCK)
 VAE = Anatomy(
     _vae,
@@ -127,6 +127,7 @@ VAE = Anatomy(
     r"decoder\.up\.\d+",
     extras=("loss", "model_ema", "bn"),
     respellings=_DIFFUSERS_VAE,
+    is_exhaustive=True,
 )
 WAN_VAE = Anatomy(_wan_vae, "decoder.conv1.bias", r"decoder\.upsamples\.\d+")
 ESRGAN = Anatomy(_esrgan, "", "", respellings=((r"(\.conv\d)\.0\.", r"\1."),))

@@ -1,49 +1,38 @@
 """Which of the ways to store a weight with scales each loader applies. It misreads all others without a word."""
 
+from collections.abc import Callable, Iterable, Iterator
+
+from convert.targets.judging.verdict import Finding, no, unknown
 from convert.weights import Weight
-from readers.errors import InputError
-from readers.json_text import parse_json
-from readers.tensors.dtypes import FP8, DType
-from readers.tensors.tensor import TensorStorage
+from readers.schemes.arrays.rotation import USUAL_RUN
+from readers.schemes.markers import LEAF, MARKERS
+from readers.schemes.scheme import Kind
+from readers.text import listed
 
-_MARKER = "comfy_quant"
-_MARKER_BYTES = 1 << 16  # stable-diffusion.cpp's limit
-_SCALE, _OLD_SCALE = "weight_scale", "scale_weight"
-
-
-def _companions(weight: Weight) -> dict[str, TensorStorage]:
-    return {companion.name.rpartition(".")[2]: companion.tensor for companion in weight.companions}
-
-
-def _declared_format(marker: TensorStorage | None) -> object:
-    if marker is None or marker.dtype is not DType.U8 or marker.nbytes > _MARKER_BYTES:
-        return None
-    try:
-        declared = parse_json(bytes(marker.read()), _MARKER)
-    except InputError:
-        return None
-    return declared.get("format") if isinstance(declared, dict) else None
+_COMFYUI = {*MARKERS, Kind.LEGACY_FP8}
+_NOT_IN_EVERY_COMFYUI = {Kind.W4A8, Kind.UNKNOWN}
 
 
 def is_read_by_sdcpp(weight: Weight) -> bool:
-    """From safetensors: ComfyUI's int8, with a scale for each row."""
-    companions = _companions(weight)
-    if weight.source_type is not DType.I8 or _SCALE not in companions:
+    """From safetensors: ComfyUI's int8, with a marker tensor that spells everything out."""
+    scheme = weight.scheme
+    if scheme is None or scheme.kind not in (Kind.INT8, Kind.INT8_CONVROT):
         return False
-    has_row_scales = (companions[_SCALE].count,) == weight.shape[:1]
-    return has_row_scales and _declared_format(companions.get(_MARKER)) == "int8_tensorwise"
+    return scheme.is_standard and scheme.rotation in (0, USUAL_RUN)
 
 
-def needs_file_marker(weight: Weight) -> bool:
-    """ComfyUI's older fp8, which it looks for only if the file has a `scaled_fp8`."""
-    return _OLD_SCALE in _companions(weight)
+def is_read_by_comfyui(weight: Weight) -> bool:
+    """From safetensors: its own schemes. One that has its marker and that we do not know may be a later one."""
+    if weight.scheme is None or weight.scheme.kind is Kind.UNKNOWN:
+        return weight.is_marker or any(companion.name.endswith(LEAF) for companion in weight.companions)
+    return weight.scheme.kind in _COMFYUI
 
 
-def is_read_by_comfyui(weight: Weight, has_layer_record: bool) -> bool:
-    """From safetensors: its own schemes, which a marker or the metadata declares."""
-    companions = _companions(weight)
-    if weight.is_marker or _MARKER in companions:
-        return True
-    if _OLD_SCALE in companions:
-        return weight.source_type in FP8 and companions[_OLD_SCALE].count == 1
-    return has_layer_record and _SCALE in companions
+def about_scales(weights: Iterable[Weight], is_read: Callable[[Weight], bool], target: str) -> Iterator[Finding]:
+    packed = [weight for weight in weights if weight.was_packed]
+    if names := [weight.name for weight in packed if not is_read(weight)]:
+        yield no(f"it does not apply the scales of {listed(names, 2)}; --target {target} multiplies them in")
+    if kinds := {
+        weight.scheme.kind.value for weight in packed if weight.scheme and weight.scheme.kind in _NOT_IN_EVERY_COMFYUI
+    }:
+        yield unknown(f"only versions later than 0.29 may have its kind of layers ({listed(sorted(kinds))})")

@@ -16,6 +16,7 @@ from convert.targets.judging.verdict import (
     about_container,
     no,
     unknown,
+    unread_names,
     unrecognised,
 )
 from convert.targets.target import names_longer_than
@@ -36,7 +37,7 @@ _IN_SAFETENSORS = {
     *(DType.I64, DType.I32, DType.I8, DType.U8),
 }
 _LLAMA_CPP_ONLY = {
-    MISTRAL: "it needs the rows of Mistral's Q and K in llama.cpp's order; use a GGUF that llama.cpp made",
+    MISTRAL: "it needs the rows of Mistral's Q and K in llama.cpp's order; converting to GGUF gives them that",
     GEMMA3: "it needs Gemma 3's norms as llama.cpp names and shifts them; use a GGUF that llama.cpp made",
 }
 
@@ -61,7 +62,7 @@ def _about_component(component: Component) -> Iterator[Finding]:
         return
     yield from about_anatomy(component, family.sdcpp)
     if model.translation and not _reads_untranslated(component):
-        yield no(f"it does not read these names for {family.name}; {_HELP} translates them")
+        yield unread_names(component, "sd.cpp")
     if family in _LLAMA_CPP_ONLY and not component.has_llama_cpp_names:
         yield no(_LLAMA_CPP_ONLY[family])
 

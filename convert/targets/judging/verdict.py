@@ -117,8 +117,16 @@ def about_anatomy(component: Component, support: Support) -> Iterator[Finding]:
     if not support.builds(width, depth):
         size = f"{family.name} with {counted(depth, 'block')} of width {width}"
         yield unknown(f"it may not build {size}") if support.may_build_others else no(f"it cannot build {size}")
+    if (text := family.text_columns) and (others := set(found.columns("", text.ending)) - {text.size}):
+        yield unknown(f"its text encoder is {min(others)} wide, and {family.name}'s is {text.size}")
     if strangers := family.anatomy.strangers(found):
         yield unknown(f"it may ignore {listed(strangers, 3)}, which {family.name} does not have")
+
+
+def unread_names(component: Component, target: str) -> Finding:
+    if others := component.untranslatable:
+        return no(f"it reads only this family's original names, which have no place for {listed(others, 2)}")
+    return no(f"it reads only this family's original names; --target {target} translates them")
 
 
 def unrecognised(component: Component) -> Finding:
