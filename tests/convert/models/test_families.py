@@ -3,8 +3,12 @@ import pytest
 from convert.models.families import FAMILIES
 from convert.models.parts import DIFFUSION
 from convert.models.recognise import recognise
+from tests.convert.targets.hollow import shapes_of
 
 CROSS = "input_blocks.4.1.transformer_blocks.0.attn2.to_k.weight"
+DOUBLE = "double_blocks.0.img_attn.qkv.weight"
+ADDED_Q = "transformer_blocks.0.attn.norm_added_q.weight"
+IMAGE_MODULATION = "transformer_blocks.0.img_mod.1.weight"
 # Names as each family's own checkpoints have them; `:n` gives a weight n columns.
 KNOWN = [
     ("SD 1", "sd1", f"{CROSS}:768"),
@@ -38,6 +42,40 @@ KNOWN = [
     ),
     ("Cosmos", "cosmos", "blocks.0.mlp.layer1.weight blocks.0.adaln_modulation_cross_attn.1.weight"),
     ("ERNIE-Image", None, "layers.0.adaLN_sa_ln.weight"),
+    # Those that stable-diffusion.cpp tells each by, among others from its modules or ComfyUI's.
+    ("Lens", None, f"{ADDED_Q} transformer_blocks.0.img_mlp.w1.weight {IMAGE_MODULATION} img_in.weight:128"),
+    ("Qwen-Image Layered", "qwen_image", f"{ADDED_Q} {IMAGE_MODULATION} time_text_embed.addition_t_embedding.weight"),
+    ("Lumina 2", "lumina2", "cap_embedder.0.weight cap_embedder.1.weight:2304 context_refiner.0.attention.qkv.weight"),
+    ("Chroma Radiance", "flux", f"{DOUBLE} distilled_guidance_layer.norms.0.scale nerf_final_layer_conv.conv.bias"),
+    ("Ovis-Image", "flux", f"{DOUBLE} double_blocks.0.img_mlp.gate_proj.weight txt_in.weight:2048"),
+    ("SVD", None, f"{CROSS}:1024 label_emb.0.0.weight input_blocks.8.0.time_mixer.mix_factor"),
+    (
+        "Anima",
+        "cosmos",
+        "blocks.0.mlp.layer1.weight blocks.0.adaln_modulation_cross_attn.1.weight "
+        "llm_adapter.blocks.0.cross_attn.q_proj.weight",
+    ),
+    ("Krea2", None, "txtfusion.projector.weight blocks.0.attn.wq.weight first.weight"),
+    ("HiDream-O1", None, "x_embedder.proj1.weight language_model.layers.0.self_attn.q_proj.weight"),
+    ("MiniMax-H3", None, "video_patch_proj.weight audio_patch_proj.weight blocks.0.attn.qkv_proj.weight"),
+    ("Ideogram 4", None, "embed_image_indicator.weight layers.0.attention.qkv.weight"),
+    ("PiD", None, "net.lq_proj.latent_proj.0.weight net.patch_blocks.0.attn.qkv_x.weight"),
+    ("MiniT2I", None, "net.img_embedder.proj1.weight net.double_blocks.0.img_qkv.weight"),
+    ("LingBot-Video", None, "patch_embedder.weight blocks.0.attn.norm_k.weight blocks.0.scale_shift_table"),
+    (
+        "SeFi",
+        None,
+        f"{DOUBLE} double_stream_modulation_img.lin.weight dual_time_embed.semantic_embedder.linear_1.weight",
+    ),
+    (
+        "Boogu",
+        None,
+        "double_stream_layers.0.img_instruct_attn.processor.img_to_q.weight context_refiner.0.attn.to_q.weight "
+        "time_caption_embed.caption_embedder.0.weight",
+    ),
+    ("LTX-2", "ltxv", "adaln_single.emb.timestep_embedder.linear_1.bias audio_adaln_single.linear.weight"),
+    ("Wan Animate", "wan", "blocks.0.cross_attn.norm_k.weight face_adapter.fuser_blocks.0.k_norm.weight"),
+    ("Wan S2V", "wan", "blocks.0.cross_attn.norm_k.weight casual_audio_encoder.encoder.final_linear.weight"),
 ]
 COMPONENTS = [
     ("vae", "encoder.conv_in.weight decoder.conv_in.weight"),
@@ -77,6 +115,31 @@ def test_components(kind, names):
 )
 def test_other_models_are_left_alone(names):
     assert recognised(names) is None
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(
+            "PixArtTransformer2DModel",
+            "BriaTransformer2DModel",
+            "OvisImageTransformer2DModel",
+        ),
+        *(
+            "SanaTransformer2DModel",
+            "MochiTransformer3DModel",
+            "CogVideoXTransformer3DModel",
+            "LTX2VideoTransformer3DModel",
+        ),
+    ],
+)
+def test_look_alikes_are_not_guessed_at(name):
+    assert recognise(shapes_of("diffusers", name, num_layers=1)) is None
+
+
+@pytest.mark.parametrize("name", ["UNet2DModel", "UNet3DConditionModel", "UNetSpatioTemporalConditionModel"])
+def test_other_unets_are_not_stable_diffusion(name):
+    assert recognise(shapes_of("diffusers", name, layers_per_block=1)) is None
 
 
 def test_no_row_is_hidden_by_an_earlier_one():

@@ -84,3 +84,33 @@ def test_diffusers_projections_are_fused(cli):
     assert Gguf("out.gguf").fields["general.architecture"] == "flux" and set(expected) < set(Gguf("out.gguf").types)
     assert "names are kept" in cli(source, "part.gguf", "--exclude", "*proj_mlp*").err
     assert "general.architecture" not in Gguf("part.gguf").fields and "x_embedder.weight" in Gguf("part.gguf").types
+
+
+@pytest.mark.parametrize(
+    ("main", "flag", "component", "words"),
+    [
+        (SD1, "--vae", VAE | {"decoder.conv_in.weight": seeded(2, 16, 3, 3)}, "16 latent channels, and SD 1's has 4"),
+        (FLUX, "--vae", VAE | {"decoder.conv_in.weight": seeded(2, 4, 3, 3)}, "4 latent channels"),
+        (SD1, "--t5xxl", T5, "SD 1 has no t5xxl; it takes --vae, --clip_l"),
+        (SD1, "--clip_l", {name: seeded(2, 1024) for name in CLIP}, "1024 wide"),
+        (FLUX, "--clip_g", CLIP, "Flux 1 has no clip_g"),
+    ],
+)
+def test_a_component_that_does_not_fit_is_refused(refused, main, flag, component, words):
+    said = refused(saved(main), flag, saved(component, "component.pt"))
+    assert words in said and "component.pt" in said
+
+
+@pytest.mark.parametrize("names", ["OpenCLIP's", "half translated"])
+def test_an_extracted_open_clip_has_transformers_projections(names):
+    table, fused, projection = seeded(2, 4), seeded(12, 4, seed=1), seeded(4, 3)
+    attention, embedding = "text_model.encoder.layers.0.self_attn", "text_model.embeddings.token_embedding.weight"
+    if names == "OpenCLIP's":
+        clip = {"token_embedding.weight": table, "transformer.resblocks.0.attn.in_proj_weight": fused}
+        whole = under(conditioner__embedders__1__model=clip | {"text_projection": projection})
+    else:
+        clip = {embedding: table, f"{attention}.in_proj.weight": fused, "text_model.text_projection": projection}
+        whole = under(cond_stage_model__1__transformer=clip)
+    expected = {f"{attention}.{letter}_proj.weight": rows for letter, rows in zip("qkv", fused.chunk(3), strict=True)}
+    expected |= {embedding: table, "text_projection.weight": projection.T}
+    assert_same(converted(saved(under(model__diffusion_model=UNET) | whole), only="clip_g", verify=True), expected)

@@ -62,3 +62,28 @@ def test_entries_are_found_under_canonical_names(cli):
 )
 def test_a_matrix_for_another_model_is_an_error(refused, entries, words):
     assert words in refused(saved({"a": seeded(4, 256)}), "--type", "q4_0", "--imatrix", dat(entries), out="out.gguf")
+
+
+QUERIES = "blocks.0.self_attn.q.weight"
+LOW, HIGH = "model.diffusion_model.", "model.high_noise_diffusion_model."
+
+
+@pytest.mark.parametrize("own_prefix", ["", LOW])
+def test_a_matrix_of_two_models_needs_a_prefix(cli, refused, own_prefix):
+    name, other = own_prefix + QUERIES, IMPORTANT[::-1]
+    source = saved({name: seeded(64, 256), f"{own_prefix}blocks.0.cross_attn.norm_k.weight": seeded(4)})
+    options = "--type", "q4_0", "--imatrix", dat({LOW + QUERIES: IMPORTANT, HIGH + QUERIES: other})
+    assert f"--imatrix-prefix {LOW} or --imatrix-prefix {HIGH}" in refused(source, *options, out="out.gguf")
+    assert "no entry starts with" in refused(source, *options, "--imatrix-prefix", "high", out="out.gguf")
+    for prefix, columns in ((LOW, IMPORTANT), (HIGH, other), (HIGH[:-1], other)):
+        cli(source, "out.gguf", *options, "--imatrix-prefix", prefix, "--force")
+        assert favour(Gguf("out.gguf").values(name), seeded(64, 256), columns) < 0.5
+    assert "--imatrix" in refused(source, "--imatrix-prefix", HIGH, status=2)
+
+
+@pytest.mark.parametrize("own_prefix", ["", "net."])
+def test_animas_entries_are_under_net(cli, own_prefix):
+    name = "llm_adapter.blocks.0.cross_attn.q_proj.weight"
+    matrix = dat({f"{LOW}net.{name}": IMPORTANT})
+    cli(saved({own_prefix + name: seeded(64, 256)}), "out.gguf", "--type", "q4_0", "--imatrix", matrix)
+    assert favour(Gguf("out.gguf").values(name), seeded(64, 256), IMPORTANT) < 0.5

@@ -102,7 +102,7 @@ qwen25_vl = _transformers(
 )
 mistral = _transformers(
     "Mistral3ForConditionalGeneration",
-    text_config=_language(5120, 40, model_type="mistral", vocab_size=131072),
+    text_config=_language(5120, 40, model_type="mistral", vocab_size=131072, head_dim=128, num_key_value_heads=8),
     vision_config={"num_hidden_layers": 1},
 )
 gemma2 = _transformers("Gemma2ForCausalLM", **_language(2304, 26, num_attention_heads=8))
