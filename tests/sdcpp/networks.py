@@ -39,7 +39,7 @@ def unet_xl():
 def vae(channels=4):
     blocks = {"down_block_types": ["DownEncoderBlock2D"] * 4, "up_block_types": ["UpDecoderBlock2D"] * 4}
     sizes = {"block_out_channels": (128, 256, 512, 512), "layers_per_block": 2, "latent_channels": channels}
-    extras = dict.fromkeys(("use_quant_conv", "use_post_quant_conv"), channels == 4)
+    extras = dict.fromkeys(("use_quant_conv", "use_post_quant_conv"), channels != 16)
     return weights_of("diffusers", "AutoencoderKL", **blocks, **sizes, **extras)
 
 
@@ -70,3 +70,26 @@ def esrgan():
             convolutions[f"body.{block}.rdb{i // 5 + 1}.conv{i % 5 + 1}"] = 64 if i % 5 == 4 else 32, 64 + i % 5 * 32
     shapes = {f"{name}.weight": (*shape, 3, 3) for name, shape in convolutions.items()}
     return filled(shapes | {f"{name}.bias": shape[:1] for name, shape in convolutions.items()})
+
+
+def wan():
+    """The smallest that the program builds: 1.3B."""
+    sizes = {"num_attention_heads": 12, "ffn_dim": 8960, "num_layers": 30}
+    return weights_of("diffusers", "WanTransformer3DModel", torch.bfloat16, **sizes)
+
+
+def wan_vae():
+    weights = weights_of("diffusers", "AutoencoderKLWan")
+    return {name: x / 50 + 1 if name.endswith("gamma") else x for name, x in weights.items()}
+
+
+def klein():
+    """A shallow Flux 2, for three layers of `qwen3`."""
+    sizes = {"num_layers": 1, "num_single_layers": 1, "num_attention_heads": 2, "joint_attention_dim": 3 * 256}
+    return weights_of("diffusers", "Flux2Transformer2DModel", **sizes, guidance_embeds=False)
+
+
+def qwen3():
+    """Without its head, as in a diffusers folder."""
+    sizes = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 27, "num_key_value_heads": 8}
+    return weights_of("transformers", "Qwen3Model", **sizes)

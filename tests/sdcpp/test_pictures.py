@@ -18,13 +18,18 @@ from tests.support import finished, saved, seeded
 
 pytestmark = pytest.mark.sdcpp
 LEAST_PSNR = {"f32": np.inf, "f16": 48, "q8_0": 33, "q4_k_m": 18}
-GGUF_TYPES = [name for name, request in REQUESTS.items() if request.dtype.gguf_id is not None and name != "f64"]
+GGUF_TYPES = [name for name, request in REQUESTS.items() if request.file_type is not None]
 
 
-def draw(prompt="a lovely cat", **files):
+def draw(prompt="a lovely cat", is_video=False, **files):
     given = {name if name.endswith(("_dir", "_paths")) else f"{name}_path": file for name, file in files.items()}
     script = [sys.executable, Path(__file__).with_name("draw.py")]
-    finished(json.dumps(given | {"prompt": prompt}, default=str), "picture.npy", command=script, errors="replace")
+    finished(
+        json.dumps(given | {"prompt": prompt, "is_video": is_video}, default=str),
+        "picture.npy",
+        command=script,
+        errors="replace",
+    )
     picture = np.load("picture.npy").astype(float)
     assert picture.std() > 5, "a blank picture"
     return picture
@@ -89,6 +94,20 @@ def test_safetensors(cli, checkpoint, expected):
 def test_gguf(cli, checkpoint, expected, name):
     cli(checkpoint, "out.gguf", "--type", name)
     assert psnr(draw(model="out.gguf"), expected) >= LEAST_PSNR.get(name, 15)  # an unrelated picture gets 11
+
+
+def test_a_bf16_checkpoint(cli, checkpoint, expected):
+    """Its schedule is the one that the program computes when a file has none, so the picture is the same."""
+    schedule = torch.cumprod(1 - torch.linspace(0.00085**0.5, 0.012**0.5, 1000, dtype=torch.float64) ** 2, 0).float()
+    weights = torch.load(checkpoint, mmap=True)["state_dict"]
+    save_file(weights | {"alphas_cumprod": schedule}, "f32.safetensors")
+    assert "stable-diffusion.cpp: yes" in cli("f32.safetensors", "bf16.safetensors", "--type", "bf16").err
+    assert psnr(draw(model="bf16.safetensors"), expected) >= LEAST_PSNR["q8_0"]
+    # As other tools write it, with the schedule rounded too.
+    save_file(load_file("bf16.safetensors") | {"alphas_cumprod": schedule.bfloat16()}, "rounded.safetensors")
+    assert "stable-diffusion.cpp: no" in cli("inspect", "rounded.safetensors").out
+    assert "stable-diffusion.cpp: yes" in cli("rounded.safetensors", "out.gguf").err
+    assert psnr(draw(model="out.gguf"), expected) >= LEAST_PSNR["q8_0"]
 
 
 def test_split_and_joined_again(cli, checkpoint, expected):
@@ -179,6 +198,31 @@ def test_flux_from_scaled_fp8(cli, companions):
     cli(saved(scaled), "out.gguf", "--type", "q8_0")
     found = draw(diffusion_model="out.gguf", **companions)
     assert psnr(found, draw(diffusion_model="true.safetensors", **companions)) >= LEAST_PSNR["q8_0"]
+
+
+def test_wan_in_bf16(cli):
+    """It runs without its T5."""
+    cli(saved(networks.wan_vae()), "vae.gguf")
+    save_file(networks.wan(), "diffusers.safetensors")
+    cli("diffusers.safetensors", "wan.safetensors", "--target", "sd.cpp")
+    assert "-M vid_gen --diffusion-model wan.gguf" in cli("diffusers.safetensors", "wan.gguf").err
+    found, expected = (
+        draw(diffusion_model=out, vae="vae.gguf", is_video=True) for out in ("wan.gguf", "wan.safetensors")
+    )
+    assert psnr(found, expected) >= LEAST_PSNR["f16"]
+
+
+def test_flux2_and_qwen3(cli):
+    save_file(networks.vae(32), "vae.safetensors")
+    cli(saved(networks.klein()), "klein.gguf")
+    encoder = networks.qwen3()
+    save_file({f"model.{name}": x for name, x in encoder.items()}, "qwen3.safetensors")
+    tokenizer = {"spiece_model": torch.zeros(99, dtype=torch.uint8)}  # which the program has to pass over
+    cli(saved(encoder | tokenizer), "qwen3.gguf", "--type", "q8_0")
+    others = {"diffusion_model": "klein.gguf", "vae": "vae.safetensors"}
+    found, expected = (draw(llm=llm, **others) for llm in ("qwen3.gguf", "qwen3.safetensors"))
+    assert psnr(found, expected) >= LEAST_PSNR["q8_0"]
+    assert psnr(found, expected) > psnr(draw("a bridge in the rain, at night", llm="qwen3.gguf", **others), expected)
 
 
 def test_sd3(cli, companions):
