@@ -28,7 +28,15 @@ def nvfp4(layer, weight):
 
 
 @pytest.fixture(scope="module")
-def files(tmp_path_factory):
+def no_hub_kernels():
+    """Imported beside `kernels`, also by diffusers, bitsandbytes fetches a kernel from the hub and runs it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "kernels", None)
+        yield
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory, no_hub_kernels):
     folder = tmp_path_factory.mktemp("schemes")
     for name, weights in (("diffusers", networks.flux), ("vae", lambda: networks.vae(16)), ("clip_l", networks.clip)):
         save_file(weights(), folder / f"{name}.safetensors")
@@ -38,8 +46,7 @@ def files(tmp_path_factory):
 
 
 @pytest.mark.parametrize("quantize", [nf4, nvfp4])
-def test_flux(cli, files, monkeypatch, tmp_path, quantize):
-    monkeypatch.setitem(sys.modules, "kernels", None)  # or bitsandbytes fetches a kernel from the hub, and runs that
+def test_flux(cli, files, tmp_path, quantize):
     true = load_file(files["flux"])
     packed = dict(true)
     for name in [name for name in true if "_blocks." in name and name.endswith(".weight") and true[name].ndim == 2]:
