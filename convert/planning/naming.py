@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import methodcaller
 
+from convert.models.families import LORA
 from convert.models.parts import DIFFUSION
 from convert.options import Options
 from convert.planning import compose
@@ -62,7 +63,7 @@ def filtered(draft: Draft, options: Options) -> Draft:
 
 def if_blocks_filtered_out(draft: Draft) -> Finding | None:
     """Without its last blocks, a model looks like a whole one that is shallower."""
-    if not draft.filtered_out:
+    if not draft.filtered_out or draft.model is None or draft.model.family is LORA:  # a LoRA may skip blocks
         return None
     kept = {found[0]: found["stack"] for weight in draft.weights if (found := _BLOCK.match(weight.name))}
     stacks = set(kept.values())

@@ -10,6 +10,8 @@ import torch
 from safetensors.torch import save_file
 
 import convert
+from convert.models.components import COMPONENT_FAMILIES
+from convert.models.families import FAMILIES
 from tests.convert.targets import hollow as models
 from tests.convert.targets.hollow import hollow, names_and_shapes, planned, under, verdicts
 from tests.support import saved, seeded
@@ -248,3 +250,20 @@ def test_inspect_agrees_with_the_report_on_a_written_file(cli):
         report = convert.convert(hollow(shapes), out, target=target)
         assert inspected(cli, out) == [vars(each) for each in report.loads_in]
         assert verdicts(report) == (NO, NO if target == "none" else YES)
+
+
+def test_a_lora_may_lose_blocks():
+    shapes = {f"transformer.blocks.{number}.q.lora_{factor}.weight": (4, 4) for number in (0, 1) for factor in "AB"}
+    assert verdicts(planned(shapes, "out.safetensors", exclude="*blocks.1.*")) == (YES, YES)
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, *COMPONENT_FAMILIES], ids=lambda family: family.name)
+def test_a_toy_of_any_shapes_is_never_yes(cli, family):
+    draw = random.Random(family.name)
+    for sign in family.signs[:3]:
+        names = [start + "weight" * start.endswith(".") for start in (*sign.starts, "model.layers.0.")]
+        shapes = {name: draw.choice([(), (0, 2), (3,), (6, 32), (2, 2, 1, 1), (1,) * 5]) for name in names}
+        source = hollow(shapes | ({sign.columns.ending: (2, sign.columns.size)} if sign.columns else {}))
+        assert YES not in verdicts_of_file(cli, source)
+        for out, target in (("out.gguf", "auto"), ("out.safetensors", "comfyui")):
+            assert YES not in verdicts(planned(source, out, target=target))
