@@ -13,6 +13,7 @@ from convert.option_values import Renaming, TypeRule
 from convert.precision.mixes import REQUESTS, TypeRequest
 from convert.targets.known import AUTO, TARGETS
 from readers.errors import UsageError
+from readers.schemes.scheme import Dialect
 from writers.formats.format import Format
 from writers.formats.known import FORMATS, format_for
 
@@ -99,7 +100,8 @@ class Options:
         Option(
             Group.CONTENT,
             "Whose rules to apply: auto, sd.cpp, comfyui or none. "
-            "For a known model going to GGUF, auto writes the file that both load.",
+            "For a known model going to GGUF, auto writes the file that both load; "
+            "with the type of a quantized layer, it is comfyui.",
             "TARGET",
             values.one_of("--target", _TARGET_NAMES),
             choices=_TARGET_NAMES,
@@ -152,6 +154,16 @@ class Options:
             values.thread_count,
             typed_as=int,
             changes_output=False,
+        ),
+    ] = None
+    dialect: Annotated[
+        Dialect | None,
+        Option(
+            Group.READING,
+            f"Whose quantized layers IN has, where it does not tell: {', '.join(Dialect)}.",
+            "NAME",
+            values.one_of("--dialect", tuple(Dialect)),
+            choices=tuple(map(str, Dialect)),
         ),
     ] = None
     ignore_checksums: Annotated[bool, Option(Group.READING, "Go on after a bad checksum, with a warning.")] = False

@@ -108,8 +108,14 @@ def _plan_for(written: Contents, source: str, options: Options, session: Session
         options = replace(options, all=True)
     # Types that were asked for are held to. Otherwise each tensor is judged at the type that it has.
     asked = options.type or options.tensor_type_rules
-    existing_types = None if asked else {name: tensor.dtype for name, tensor in written.root.items()}
-    return make_plan(source, format_of(written), options, session, whole_set=whole_set, existing_types=existing_types)
+    if asked:
+        return make_plan(source, format_of(written), options, session, whole_set=whole_set)
+    types = {name: tensor.dtype for name, tensor in written.root.items()}
+    weights = inputs.as_a_loader_finds(written.root.values(), written.metadata, source).weights
+    layers = {weight.name: weight.scheme for weight in weights if weight.scheme and weight.companions}
+    return make_plan(
+        source, format_of(written), options, session, whole_set=whole_set, existing_types=types, existing_layers=layers
+    )
 
 
 def verify_pair(

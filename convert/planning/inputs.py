@@ -36,14 +36,22 @@ class Opened:
     draft: Draft
 
 
-def _checkpoint(source: str, options: Options, session: Session, whole_set: bool = False, folder: str = "") -> Opened:
+def _checkpoint(
+    source: str,
+    options: Options,
+    session: Session,
+    whole_set: bool = False,
+    folder: str = "",
+    is_component: bool = False,
+) -> Opened:
     contents = paths.read_path(source, session, whole_set)
     with blame(source):
         selection = select(contents, options.key, options.all, options.ema)
         if not selection.tensors:
             where = f"under '{selection.key}'" if options.key else "in it"
             raise TensorError(f"there are no tensors {where}; `convert inspect --tree` shows what it holds")
-    return Opened(contents, selection, weights_of(contents, selection, source, folder))
+    draft = weights_of(contents, selection, source, folder, dialect=options.dialect, is_component=is_component)
+    return Opened(contents, selection, draft)
 
 
 def _pipeline(source: str, folders: list[Path], options: Options, session: Session) -> Opened:
@@ -53,7 +61,9 @@ def _pipeline(source: str, folders: list[Path], options: Options, session: Sessi
     remarks: list[Remark] = []
     for folder in folders:
         if folder is folders[0] or paths.models_in(folder):
-            drafts[folder.name] = _checkpoint(str(folder), Options(), session, folder=f"{folder.name}/").draft
+            drafts[folder.name] = _checkpoint(
+                str(folder), Options(dialect=options.dialect), session, folder=f"{folder.name}/"
+            ).draft
         else:
             remarks.append(Caution(f"{folder} holds no weights, so the output lacks that component"))
     others = [path for path in paths.listing(Path(source)) if path.is_dir() and path not in folders]
@@ -72,7 +82,11 @@ def open_input(source: str, options: Options, session: Session, whole_set: bool 
 
 
 def open_components(options: Options, session: Session) -> dict[str, Draft]:
-    return {part: _checkpoint(path, Options(), session, whole_set=True).draft for part, path in options.joined.items()}
+    alone = Options(dialect=options.dialect)
+    return {
+        part: _checkpoint(path, alone, session, whole_set=True, is_component=True).draft
+        for part, path in options.joined.items()
+    }
 
 
 def with_tokenizer(draft: Draft, options: Options, session: Session) -> Draft:

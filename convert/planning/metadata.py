@@ -15,16 +15,32 @@ from readers import limits, structure
 from readers.errors import InputError, TensorError
 from readers.json_text import parse_json
 from readers.metadata import QUANTIZED_LAYERS, Metadata, describes_bytes
+from readers.schemes.settings import CONFIG_KEY
 from readers.tensors.dtypes import DType
 from readers.text import listed
+from writers.encodings.layers import LayerEncoding
 from writers.encodings.rows import encoding_of
 from writers.formats.format import Format
 from writers.formats.gguf_file import ARCHITECTURE, FILE_TYPE, IMATRIX_COUNT, QUANTIZATION_VERSION
 
+_TORCHAO_NAMES = "tensor_names"  # each of them is a key too
+
+
+def _about_spent_schemes(source: Metadata, entries: Sequence[Entry]) -> set[str]:
+    """The keys in which ModelOpt and torchao describe their layers, once no such layer is left."""
+    planned = [entry.planned for entry in entries]
+    copied = [each.weight.scheme for each in planned if each.is_copied and each.weight.scheme]
+    changed = [e for e in planned if (e.weight.was_packed and not e.is_copied) or isinstance(e.encoding, LayerEncoding)]
+    if not changed or not all(scheme.is_standard for scheme in copied):
+        return set()
+    tensor_names = {each.weight.name for each in planned} | {entry.source_name for entry in entries}
+    return {CONFIG_KEY, *([_TORCHAO_NAMES, *tensor_names] if _TORCHAO_NAMES in source else [])}
+
 
 def _carried(source: Metadata, entries: Sequence[Entry]) -> Metadata:
     """The input's keys that are still true."""
-    metadata = source.where(lambda key: not describes_bytes(key))
+    spent = _about_spent_schemes(source, entries)
+    metadata = source.where(lambda key: not describes_bytes(key) and key not in spent)
     layers = _layers_still_quantized(source.get(QUANTIZED_LAYERS), entries)
     return metadata | {QUANTIZED_LAYERS: layers} if layers else metadata
 

@@ -73,7 +73,8 @@ def if_blocks_filtered_out(draft: Draft) -> Finding | None:
 
 
 def _renamed(draft: Draft, option: str, matches: Callable[[str], object], change: Callable[[str], str]) -> Draft:
-    names = (name for weight in draft.weights for name in (weight.name, *(each.name for each in weight.companions)))
+    names = [name for weight in draft.weights for name in (weight.name, *(each.name for each in weight.companions))]
+    names += filter(None, (weight.stored_name for weight in draft.weights))
     if not any(map(matches, names)):
         draft = draft.saying(Caution(f"{option} matches no tensor"))
     return draft.renamed(change)

@@ -1,6 +1,7 @@
 """What ComfyUI loads, under which names, in which types, and with which node."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from convert.models.components import OPEN_CLIP
 from convert.models.families import EMBEDDING, LORA, SD1, SD2, SDXL
@@ -62,6 +63,7 @@ def _checkpoint_prefixes(family: Family) -> tuple[str, ...]:
     return _IN_CHECKPOINT.get(family) or (vae, *(PARTS[part].prefixes[0] for part in ("clip_l", "clip_g", "t5xxl")))
 
 
+@dataclass(frozen=True)
 class ComfyUI(Target):
     """For safetensors, which it reads itself."""
 
@@ -70,11 +72,14 @@ class ComfyUI(Target):
     translates_encoders = True
     follows_families = True
 
+    makes_layers: bool = False
+
     def for_format(self, format: Format | None) -> Target:
         return _ComfyUIGguf() if format is GGUF else self
 
     def naming(self, model: Model) -> Naming:
-        is_loaded = model.translation is None or model.family.is_unet
+        # Translating a UNet itself, it leaves scales and markers behind.
+        is_loaded = model.translation is None or (model.family.is_unet and not self.makes_layers)
         if model.kind == DIFFUSION and len(model.parts) > 1:
             return Naming.AS_THEY_ARE if model.prefix == _PREFIX and model.translation is None else Naming.CHECKPOINT
         if not is_loaded:
@@ -119,6 +124,8 @@ class ComfyUI(Target):
             yield no("it reads llama.cpp's names only from GGUF")
         if model.translation and not self._reads_untranslated(component):
             yield unread_names(component, self.name)
+        elif model.translation and any(weight.scheme for _, weight in file.weights_of(component)):
+            yield no(f"it loses the scales when it translates these names; --only {component.part} translates them")
         has_vocabulary = component.has_llama_cpp_names and "tokenizer.ggml.tokens" in file.metadata
         if family.tokenizer and family.tokenizer not in component.shapes and not has_vocabulary:
             yield no(f"it takes {family.name}'s tokenizer from the file, which has none; add it with --tokenizer")

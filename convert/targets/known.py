@@ -26,8 +26,8 @@ def _named(name: str, model: Model | None, format: Format) -> Target:
 
 def target_for(name: str, model: Model | None, format: Format, makes_layers: bool = False) -> Target:
     """`makes_layers` is for ComfyUI's quantized layers, which then decide `auto`."""
-    if name == AUTO and model and makes_layers:
-        name = ComfyUI.name
+    if name in (AUTO, ComfyUI.name) and model and makes_layers:
+        return ComfyUI(makes_layers=True).for_format(format)
     return _named(name, model, format).for_format(format)
 
 

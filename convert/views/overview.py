@@ -6,14 +6,15 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from convert.models.recognise import recognise
 from convert.options import Options
 from convert.planning import inputs
+from convert.planning.checkpoint import weights_of
 from convert.planning.selection import Selection, is_optimizer, is_weights, select
 from convert.report import LoadsIn
 from convert.targets.judging.verdict import ModelFile, if_one_shard
 from convert.targets.known import verdict_line, verdicts
 from convert.views import listing, outline
+from convert.weights import Draft, count_schemes
 from readers.blobs.session import Session
 from readers.contents import Contents
 from readers.errors import blame
@@ -65,7 +66,7 @@ def _tied(tensors: list[tuple[str, TensorStorage]]) -> list[list[str]]:
     return [names for names in groups.values() if len(names) > 1]
 
 
-def _facts(chosen: Selection) -> dict[str, Any]:
+def _facts(chosen: Selection, draft: Draft) -> dict[str, Any]:
     tensors = [(name, tensor) for name, tensor in chosen.tensors if isinstance(tensor, TensorStorage)]
     tied = _tied(tensors)
     repeats = {name for names in tied for name in names[1:]}
@@ -75,11 +76,18 @@ def _facts(chosen: Selection) -> dict[str, Any]:
         row["tensors"] += 1
         row["parameters"] += tensor.count * counts
         row["nbytes"] += tensor.nbytes * counts
-    model = recognise({name: tensor.shape for name, tensor in tensors})
+    model, packed = draft.model, [weight for weight in draft.weights if weight.scheme]
+    stored = {origin.name for weight in packed for origin in weight.inputs}
+    plain = sum(tensor.count for name, tensor in tensors if name not in repeats and name not in stored)
+    schemes = count_schemes(weight for weight in packed if weight.source_name not in repeats)
     return {
         "model": str(model) if model else None,
         "key": chosen.key or None,
-        "parameters": sum(row["parameters"] for row in types.values()),
+        "parameters": plain + sum(each.parameters for each in schemes),
+        "schemes": [
+            {"name": each.kind.value, "weights": each.weights, "parameters": each.parameters, "nbytes": each.nbytes}
+            for each in schemes
+        ],
         "types": dict(sorted(types.items(), key=lambda pair: -pair[1]["nbytes"])),
         "sets": _sets(chosen.tree, chosen.key),
         "tied": tied,
@@ -92,13 +100,13 @@ def _loads_in(source: str, contents: Contents, chosen: Selection, session: Sessi
     """Of the file as it is. A loader takes all of a flat one, whatever a conversion would."""
     tensors = contents.root.items() if contents.flat else chosen.tensors
     named = [replace(tensor, name=name) for name, tensor in tensors if isinstance(tensor, TensorStorage)]
-    if (model := recognise({tensor.name: tensor.shape for tensor in named})) is None:
+    draft = inputs.as_a_loader_finds(named, contents.metadata, source)
+    if (model := draft.model) is None:
         return verdicts(None)
     format = next((format for format in FORMATS if format.reader is contents.reader), None)
     paths = [Path(file.name) for file in session.files.values()]
     index = next((path for path in paths if path.suffix == ".json"), None)
     path = Path(source) if len(paths) != 1 and index is None else index or paths[0]
-    draft = inputs.as_a_loader_finds(named, contents.metadata, source)
     lacks = if_one_shard(source, len(paths))
     return verdicts(
         ModelFile(path, format, model, draft, contents.metadata, format is not None and len(paths) > 1, lacks)
@@ -115,7 +123,7 @@ def overview(source: str, options: Options, with_tree: bool) -> dict[str, Any]:
             "format": contents.format,
             "version": contents.version,
             "nbytes": session.nbytes,
-            **_facts(chosen),
+            **_facts(chosen, weights_of(contents, chosen, source, dialect=options.dialect)),
             "loads_in": list(map(asdict, _loads_in(source, contents, chosen, session))),
             "metadata": dict(contents.metadata),
             "globals": [{"name": name, "ordinary": ordinary} for name, ordinary in sorted(contents.globals.items())],
@@ -143,7 +151,12 @@ def lines(facts: dict[str, Any], each_tensor: bool) -> Iterator[str]:
         for name, r in facts["types"].items()
     ]
     yield from listing.table(rows, "<>>>")
+    schemes = [
+        (s["name"], counted(s["weights"], "weight"), f"{s['parameters']:,}", size_text(s["nbytes"]))
+        for s in facts["schemes"]
+    ]
     sections = {
+        "quantized": listing.table(schemes, "<>>>"),
         "sets of weights": listing.table(
             [
                 (

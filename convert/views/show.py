@@ -40,9 +40,9 @@ def _matches(tensors: Children, wanted: str) -> tuple[Children, str | None]:
     return [], None
 
 
-def _packed_weights(contents: Contents, selection: Selection, source: str) -> dict[str, Weight]:
+def _packed_weights(contents: Contents, selection: Selection, source: str, options: Options) -> dict[str, Weight]:
     """By the name of their codes."""
-    weights = weights_of(contents, selection, source).weights
+    weights = weights_of(contents, selection, source, dialect=options.dialect).weights
     return {weight.source_name: weight for weight in weights if weight.scheme and not weight.unreadable}
 
 
@@ -53,7 +53,7 @@ def _find(
     names: dict[str, None] = {}
     for key, everything, ema in ((options.key, options.all, options.ema), (None, True, False)):
         selection = select(contents, key, everything, ema)
-        packed = _packed_weights(contents, selection, source)
+        packed = _packed_weights(contents, selection, source, options)
         # Codes with a name of their own, such as `qweight`, are listed too, as they are stored.
         decoded = [(weight.name, weight.values) for weight in packed.values() if weight.stored_name]
         tensors = [*selection.tensors, *decoded]

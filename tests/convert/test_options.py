@@ -10,6 +10,7 @@ from tests.support import saved, seeded
 
 # A value for each option that takes one. Most change nothing here, so only the stamp can tell them.
 SAMPLES = {
+    "dialect": "gptq",
     "key": "model",
     "include": "*",
     "exclude": "nothing",

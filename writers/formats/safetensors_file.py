@@ -53,7 +53,8 @@ def _layout(tensors: Sequence[TensorStorage], metadata: Mapping[str, Any]) -> La
         except safetensors.SafetensorError:
             return False
 
-    placed = [(tensor, start + offsets[tensor.name][0]) for tensor in ordered]
+    # In the given order, so that a weight's scales are written while the search for its codes is fresh.
+    placed = [(tensor, start + offsets[tensor.name][0]) for tensor in tensors]
     return Layout(len(text).to_bytes(8, "little") + text, placed, start + end, check)
 
 

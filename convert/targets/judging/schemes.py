@@ -25,7 +25,9 @@ def is_read_by_comfyui(weight: Weight) -> bool:
     """From safetensors: its own schemes. One that has its marker and that we do not know may be a later one."""
     if weight.scheme is None or weight.scheme.kind is Kind.UNKNOWN:
         return weight.is_marker or any(companion.name.endswith(LEAF) for companion in weight.companions)
-    return weight.scheme.kind in _COMFYUI
+    has_correction = any(companion.name.endswith("weight_correction") for companion in weight.companions)
+    is_convolution = len(weight.shape) > 3
+    return weight.scheme.kind in _COMFYUI and not has_correction and not is_convolution
 
 
 def about_scales(weights: Iterable[Weight], is_read: Callable[[Weight], bool], target: str) -> Iterator[Finding]:
