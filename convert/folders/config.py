@@ -1,0 +1,82 @@
+"""What a model's `config.json` says about its weights, and keeping that true."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+from convert.models.tied_names import Tied
+from convert.planning.layout import Entry
+from readers.errors import TensorError
+from readers.tensors.dtypes import DType
+
+Config: TypeAlias = dict[str, Any]
+
+QUANTIZATION = "quantization_config"
+_DTYPE_KEYS = ("dtype", "torch_dtype")  # transformers renamed the second to the first
+# A model cannot be built in fp8, so no config names it.
+_TORCH_NAMES = {DType.F64: "float64", DType.F32: "float32", DType.F16: "float16", DType.BF16: "bfloat16"}
+# Their two stacks share one embedding whatever `tie_word_embeddings` says.
+_ALWAYS_SHARED = ("t5", "mt5", "umt5")
+
+
+def _levels(config: Config) -> Iterator[Config]:
+    """The config itself, and those of the models that it is composed of."""
+    yield config
+    for key, value in config.items():
+        if isinstance(value, dict) and key != QUANTIZATION and ("model_type" in value or key.endswith("_config")):
+            yield from _levels(value)
+
+
+def is_for_transformers(config: Config) -> bool:
+    return "model_type" in config
+
+
+def tying_for(config: Config) -> Tied:
+    """The most that may be left for transformers to tie again. What a model's own code would tie, we cannot know."""
+    if not is_for_transformers(config) or "auto_map" in config:
+        return Tied.ALL
+    if all(level.get("tie_word_embeddings", True) for level in _levels(config)):
+        return Tied.AS_TRANSFORMERS
+    return Tied.WITH_HEADS if config["model_type"] in _ALWAYS_SHARED else Tied.ALL
+
+
+def set_dtype(config: Config, entries: Sequence[Entry]) -> str | None:
+    """Gives the new type, if any. Where no weight changed its type, the model goes on loading as it did."""
+    counts = Counter[str]()
+    for entry in entries:
+        if entry.tensor.dtype in _TORCH_NAMES and not entry.companion:
+            counts[_TORCH_NAMES[entry.tensor.dtype]] += entry.tensor.count
+    if not counts or all(entry.tensor.dtype is entry.source_type for entry in entries):
+        return None
+    ((name, _),) = counts.most_common(1)
+    stale = [
+        (level, key)
+        for level in _levels(config)
+        for key in _DTYPE_KEYS
+        if isinstance(level.get(key), str) and level[key] != name
+    ]
+    for level, key in stale:
+        level[key] = name
+    return name if stale else None
+
+
+def drop_quantization(config: Config, entries: Sequence[Entry]) -> bool:
+    """Gives whether there was an entry for quantized layers, which have all been decoded."""
+    quantized = [entry.planned for entry in entries if entry.planned.weight.companions]
+    decoded = [planned for planned in quantized if not planned.is_copied]
+    levels = [level for level in _levels(config) if QUANTIZATION in level]
+    if not decoded or not levels:
+        return False
+    if kept := next((planned for planned in quantized if planned.is_copied), None):
+        raise TensorError(
+            f"it would stay quantized while {decoded[0].weight.name} is decoded, which the config cannot describe; "
+            "give one --type for the whole model, or none",
+            tensor=kept.weight.source_name,
+        )
+    for level in levels:
+        del level[QUANTIZATION]
+    return True
+
+
+def is_still_quantized(config: Config) -> bool:
+    return any(level.get(QUANTIZATION) for level in _levels(config))

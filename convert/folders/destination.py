@@ -1,0 +1,93 @@
+"""From IN, OUT and `--to` to an output: a file of some format, or a model folder."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from convert import job
+from convert.folders.source import MARKS, is_model_folder
+from convert.options import FOLDER, Options
+from convert.precision.labels import labelled
+from convert.report import Report
+from readers.errors import InputError, UsageError
+from readers.opening import paths
+from readers.text import quoted
+from writers.folder import made_folders
+from writers.formats.format import Format
+from writers.formats.known import FORMATS
+from writers.workers import Progress
+
+_BY_NAME = {format.name.lower(): format for format in FORMATS}
+_SUFFIX = re.compile(r"\.[a-z]+", re.IGNORECASE)  # `Qwen2.5-0.5B` has none
+
+
+class Destination(NamedTuple):
+    path: Path
+    is_model_folder: bool
+
+
+def _default_format(source: str, options: Options) -> str:
+    usual = FORMATS[0]
+    for request in options.type_requests:
+        if not request.encoding.is_held_by(usual):
+            return next(name for name, format in _BY_NAME.items() if request.encoding.is_held_by(format))
+    return FOLDER if is_model_folder(source) else usual.name.lower()
+
+
+def _stem(source: str) -> str:
+    """For ARCHIVE@MEMBER, the archive's."""
+    if os.path.isdir(source):
+        return Path(os.path.abspath(source)).name or "model"
+    archives = (source[: at.start()] for at in re.finditer("@", source))
+    file = next(filter(os.path.isfile, (source, *archives)), source)
+    return paths.stem_of(Path(file).name) or "model"
+
+
+def _require_model_folder(source: str) -> None:
+    if is_model_folder(source):
+        return
+    if not os.path.exists(source):
+        raise InputError("no such file or folder; check the path", path=source)
+    if not os.path.isdir(source) and is_model_folder(parent := Path(source).parent):
+        raise UsageError(f"a model folder is made from a whole folder; give {quoted(str(parent))} as IN")
+    way_out = "for the folders inside it, use `convert batch`" if os.path.isdir(source) else "pass --to safetensors"
+    raise UsageError(f"it is no folder with one of {', '.join(MARKS)}; {way_out}", path=source)
+
+
+def _format_by_suffix(path: Path) -> Format | None:
+    return next((format for format in FORMATS if path.suffix.lower() in format.suffixes), None)
+
+
+def resolve(source: str, out: str | None, options: Options) -> Destination:
+    if out == "":
+        raise UsageError("OUT is empty; give a name, or leave it out")
+    path = Path(out or "")
+    ends_in_separator = out is not None and out.endswith(("/", os.sep))
+    if not ends_in_separator and (by_suffix := _format_by_suffix(path)):
+        if options.to and _BY_NAME.get(options.to) is not by_suffix:
+            raise UsageError(f"its suffix means {by_suffix.name}, and --to says {options.to}; change one", path=out)
+        return Destination(path, False)
+    to = options.to or _default_format(source, options)
+    is_folder = ends_in_separator or os.path.isdir(path)
+    if to == FOLDER and (is_folder or options.to or not _SUFFIX.fullmatch(path.suffix)):
+        _require_model_folder(source)
+        if out is None:
+            path = Path(labelled(_stem(source), options.type) if options.type else f"{_stem(source)}-safetensors")
+        return Destination(path, True)
+    if not is_folder:
+        suffixes = " or ".join(format.suffixes[0] for format in FORMATS)
+        raise UsageError(f"the output's name must end in {suffixes}, or in {os.sep} for a folder", path=out)
+    return Destination(path / f"{labelled(_stem(source), options.type)}{_BY_NAME[to].suffixes[0]}", False)
+
+
+def convert_to(source: str, out: str | None, options: Options, progress: Progress | None = None) -> Report:
+    destination = resolve(source, out, options)
+    if destination.is_model_folder:
+        from convert.folders import job as folder_job
+
+        return folder_job.run(source, destination.path, options, progress)
+    if options.dry_run:
+        return job.run(source, destination.path, options, progress)
+    with made_folders(destination.path.parent):
+        return job.run(source, destination.path, options, progress)

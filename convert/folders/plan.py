@@ -1,0 +1,173 @@
+"""The plan of a model folder: a conversion for each set of weights, and the files that go with them."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from convert.folders import config as configs
+from convert.folders import survey
+from convert.folders.names import Stem
+from convert.folders.source import CONFIG, Name, SourceFolder
+from convert.folders.survey import Weights
+from convert.models.parts import JOINABLE
+from convert.models.tied_names import Tied
+from convert.options import OPTIONS, Options
+from convert.planning.plan import Plan, make_plan
+from convert.precision.labels import types_in
+from convert.report import FileLeftBehind
+from convert.targets.known import AUTO, NONE
+from readers.errors import InputError, UsageError, blame
+from readers.tensors.dtypes import DType
+from readers.text import listed
+from writers.encodings.rows import LAYER_ENCODINGS
+from writers.folder import copy_of, holding
+from writers.formats.layout import Layout
+from writers.formats.safetensors_file import SAFETENSORS, index_path
+
+# In the metadata of a folder's weights. It tells `verify` that the small files are ours to answer for.
+MARK = "ckpt_convert.folder"
+_ONE_FILE = "for one file, pass --to safetensors or --to gguf"
+_FOR_ONE_FILE = ("all", "only", "fit", "like", "tokenizer", *JOINABLE)
+_FOR_ONE_MODEL = ("key", "ema", "lora")
+
+
+@dataclass(frozen=True)
+class Part:
+    """One set of weights. `label` goes before its tensors' names in a report."""
+
+    weights: Weights
+    options: Options
+    plan: Plan
+    label: str
+
+    def with_metadata(self, more: Mapping[str, str]) -> "Part":
+        return replace(self, plan=replace(self.plan, metadata=self.plan.metadata | more))
+
+    def files(self, destination: Path) -> dict[Path, Layout]:
+        """The last is the one that a loader opens."""
+        whole = destination / self.weights.folder / self.weights.name.file_name
+        index = whole.with_name(self.weights.name.index_name)
+        files = self.plan.files(whole, self.options.max_shard_size)
+        return {index if path == index_path(whole) else path: layout for path, layout in files.items()}
+
+
+@dataclass(frozen=True)
+class FolderPlan:
+    source: SourceFolder
+    parts: list[Part]
+    small_files: dict[Name, Layout]
+    left: list[FileLeftBehind]
+    notes: list[str]
+    warnings: list[str]
+
+
+def _given(options: Options, names: Collection[str]) -> str | None:
+    """The flag of the first of these options that was given."""
+    given = (name for name in OPTIONS if name in names and getattr(options, name))
+    return next((f"--{name}" for name in given), None)
+
+
+def check_options(options: Options) -> None:
+    """Refuse what would give a folder that its library cannot load."""
+    flag = "--target" if options.target not in (AUTO, NONE.name) else _given(options, _FOR_ONE_FILE)
+    if flag:
+        raise UsageError(f"{flag} does not apply to a model folder, which keeps its parts and names; {_ONE_FILE}")
+    for request in options.type_requests:
+        if not request.encoding.is_held_by(SAFETENSORS):
+            raise UsageError(f"a model folder cannot hold {request.name}; pass --to gguf, or choose another type")
+        if request.encoding in LAYER_ENCODINGS:
+            raise UsageError(f"from_pretrained cannot load {request.name}, a ComfyUI type; pass --to safetensors")
+
+
+def _is_second(weights: Weights, everything: Sequence[Weights]) -> bool:
+    """Whether it is a variant beside others, of which the first is the one that the config describes."""
+    same = (each for each in everything if (each.folder, each.name.stem) == (weights.folder, weights.name.stem))
+    return next(same) != weights
+
+
+def _options_for(weights: Weights, everything: Sequence[Weights], source: SourceFolder, options: Options) -> Options:
+    config = source.settings(weights.folder / CONFIG) if weights.name.stem is Stem.TRANSFORMERS else {}
+    tied = Tied.ALL if options.tied is Tied.ALL else configs.tying_for(config)
+    options = replace(options, target=NONE.name, tied=tied)
+    if not (weights.name.stem is Stem.DIFFUSERS or configs.is_for_transformers(config)):
+        options = replace(options, max_shard_size=None)  # no other library reads an index
+    variant = weights.name.variant
+    has_plain = any(each.folder == weights.folder and not each.name.variant for each in everything)
+    if variant and has_plain and types_in(variant):  # `fp16` is to stay what its name says
+        options = replace(options, type=None, tensor_type_rules=())
+    return options
+
+
+def _label(weights: Weights, everything: Sequence[Weights]) -> str:
+    is_first_there = next(each for each in everything if each.folder == weights.folder) == weights
+    if not is_first_there:
+        return f"{weights.folder / weights.name.file_name}:"
+    return f"{weights.folder}/" if weights.folder.name else ""
+
+
+def weights_and_options(source: SourceFolder, options: Options) -> dict[Weights, Options]:
+    """Each set of weights, with the options that it is converted by."""
+    check_options(options)
+    everything = survey.weights_in(source.sizes)
+    if not everything:
+        raise InputError(
+            f"it holds no weights under a name that from_pretrained loads, such as pytorch_model.bin; {_ONE_FILE}",
+            path=source.source,
+        )
+    if len({weights.folder for weights in everything}) > 1 and (flag := _given(options, _FOR_ONE_MODEL)):
+        raise UsageError(
+            f"{flag} is for one model, and this has several; give one of its subfolders as IN, or {_ONE_FILE}"
+        )
+    return {weights: _options_for(weights, everything, source, options) for weights in everything}
+
+
+def _true_config(part: Part, source: SourceFolder) -> tuple[Layout | None, list[str], list[str]]:
+    """The config, if it has to change; notes; and warnings."""
+    name, entries = part.weights.folder / CONFIG, part.plan.entries
+    config = source.settings(name)
+    notes, warnings = [], []
+    with blame(part.plan.source):
+        if configs.drop_quantization(config, entries):
+            notes.append(f"{name}: {configs.QUANTIZATION} is removed, as its layers were decoded")
+    if dtype := configs.set_dtype(config, entries):
+        notes.append(f"{name}: the dtype is set to {dtype}")
+    if configs.is_still_quantized(config) and not all(entry.planned.is_copied for entry in entries):
+        warnings.append(f"{name} describes quantized layers, which were not decoded; only the rest changed type")
+    text = json.dumps(config, indent=2) + "\n"
+    return holding(text.encode()) if notes else None, notes, warnings
+
+
+def _about_options(parts: Iterable[Part], options: Options) -> Iterable[str]:
+    def names(parts: Iterable[Part]) -> str:
+        return listed(str(part.weights.folder / part.weights.name.file_name) for part in parts)
+
+    if kept := names(part for part in parts if options.type_requests and not part.options.type_requests):
+        yield f"variants that are named for a type keep it: {kept}"
+    if whole := names(part for part in parts if options.max_shard_size and not part.options.max_shard_size):
+        yield f"not sharded, as only transformers and diffusers read shards: {whole}"
+
+
+def plan_folder(
+    source: SourceFolder, options: Options, existing_types: Mapping[Weights, Mapping[str, DType]] | None = None
+) -> FolderPlan:
+    """`existing_types` are those of an output that is verified."""
+    chosen = weights_and_options(source, options)
+    everything = list(chosen)
+    parts = []
+    for weights, own in chosen.items():
+        types = existing_types.get(weights) if existing_types else None
+        address = source.address(weights.file)
+        plan = make_plan(address, SAFETENSORS, own, source.session, whole_set=True, existing_types=types)
+        parts.append(Part(weights, own, plan, _label(weights, everything)).with_metadata({MARK: "1"}))
+    read = {name for name in source.sizes if source.was_opened(name) and not survey.is_settings(name)}
+    copied, left, warnings = survey.rest_of(source, everything, read)
+    small_files = {name: copy_of(str(name), source.open(name)) for name in copied}
+    notes = list(_about_options(parts, options))
+    for part in parts:
+        if part.weights.name.stem in (Stem.TRANSFORMERS, Stem.DIFFUSERS) and not _is_second(part.weights, everything):
+            changed, its_notes, its_warnings = _true_config(part, source)
+            small_files |= {part.weights.folder / CONFIG: changed} if changed else {}
+            notes += its_notes
+            warnings += its_warnings
+    return FolderPlan(source, parts, small_files, left, notes, warnings)
