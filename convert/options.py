@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 
 from convert import option_values as values
+from convert.models import tied_names
 from convert.models.parts import JOINABLE, PARTS
 from convert.option_values import Renaming, TypeRule
 from convert.precision.mixes import REQUESTS, TypeRequest
@@ -78,6 +79,16 @@ class Options:
         tuple[Renaming, ...], _repeatable(Group.CONTENT, "Then replace within names.", "REGEX=TEXT", values.renamings)
     ] = ()
     add_prefix: Annotated[str | None, Option(Group.CONTENT, "Then put this before names.", "PREFIX")] = None
+    tied: Annotated[
+        tied_names.Tied | None,
+        Option(
+            Group.CONTENT,
+            "Store tied weights under one name, or under all. Default: all, and once in a model folder.",
+            "once|all",
+            values.one_of("--tied", tied_names.TYPED),
+            choices=tied_names.TYPED,
+        ),
+    ] = None
     type: Annotated[
         TypeRequest | None,
         Option(
@@ -177,6 +188,8 @@ class Options:
             raise UsageError("--all takes everything and --ema takes one set of weights; give one of them")
         if options.imatrix_prefix is not None and not options.imatrix:
             raise UsageError("--imatrix-prefix picks entries of an importance matrix; give that with --imatrix")
+        if options.all and options.tied is tied_names.Tied.ONCE:
+            raise UsageError("--all keeps every name and --tied once leaves some out; give one of them")
         return options
 
     @property

@@ -10,8 +10,9 @@ import numpy as np
 from convert.checking import account
 from convert.checking.compare import Comparison, compare
 from convert.checking.metadata import KeyProblem, compare_metadata
+from convert.models.tied_names import Tied
 from convert.options import Options
-from convert.planning import inputs
+from convert.planning import inputs, tied
 from convert.planning.plan import Plan, make_plan
 from convert.remarks import cautions
 from convert.report import LeftBehind
@@ -106,6 +107,8 @@ def _read_output(output: str, session: Session) -> Contents:
 def _plan_for(written: Contents, source: str, options: Options, session: Session, whole_set: bool) -> Plan:
     if structure.KEY in written.metadata and not options.ema:  # only --all writes it
         options = replace(options, all=True)
+    if options.tied is None and not options.all and tied.is_recorded(written.metadata.items(), written.root):
+        options = replace(options, tied=Tied.ONCE)
     # Types that were asked for are held to. Otherwise each tensor is judged at the type that it has.
     asked = options.type or options.tensor_type_rules
     if asked:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from convert.models.recognise import Model
 from convert.options import Options
-from convert.planning import compose, inputs, layout, naming
+from convert.planning import compose, inputs, layout, naming, tied
 from convert.planning.hints import hints
 from convert.planning.layout import Entry
 from convert.planning.metadata import output_metadata
@@ -80,6 +80,7 @@ def make_plan(
         draft = naming.renamed(draft, options)
         target = target_for(options.target, draft.model, format, makes_layers(draft, options, existing_layers or {}))
         draft = naming.for_target(draft, options, target)
+        draft, aliases = tied.stored_once(draft, options.tied)
         inputs.refuse_unreadable(draft)
         session.check_growth(sum(origin.nbytes for weight in draft.weights for origin in weight.inputs))
 
@@ -94,6 +95,8 @@ def make_plan(
         about_type = _if_type_not_taken(entries, options.type)
         label = target.label(draft.model) if draft.model else None
         metadata, about_metadata = output_metadata(opened, entries, options, format, label)
+        metadata |= {alias: main for alias, main in aliases.items() if alias not in options.metadata}
+        about_names += tied.about_repeats(entries, options.tied)
         about_loading = target.review(draft.model, [entry.tensor for entry in entries], metadata, format)
     remarks = (*chosen.remarks, *about_type, *about_names, *about_metadata, *about_loading)
     return Plan(source, opened, draft.model, target, format, entries, metadata, remarks, lacks)

@@ -24,6 +24,7 @@ SAMPLES = {
     "metadata": "a=b",
     "max_shard_size": "1GB",
     "threads": "1",
+    "tied": "once",
 }
 LEAVE_THE_OUTPUT_ALONE = {"dry_run", "verify", "force", "threads"}
 NEED_AN_INPUT_FILE = {"imatrix_prefix", *(name for name, option in OPTIONS.items() if option.is_input)}
