@@ -144,6 +144,9 @@ class Options:
     metadata: Annotated[
         Mapping[str, str], _repeatable(Group.WRITING, "Add a metadata entry.", "KEY=VALUE", values.metadata)
     ] = field(default_factory=dict)
+    remove_metadata: Annotated[
+        tuple[str, ...], _repeatable(Group.CONTENT, "Leave out the input's metadata keys that match.", "GLOB")
+    ] = ()
     max_shard_size: Annotated[
         int | None,
         Option(Group.WRITING, "Write safetensors shards of at most this size, and an index.", "5GB", values.shard_size),

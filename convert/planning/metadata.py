@@ -1,5 +1,6 @@
 """Which metadata an output carries."""
 
+import fnmatch
 import json
 from collections import Counter
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from readers.json_text import parse_json
 from readers.metadata import QUANTIZED_LAYERS, Metadata, describes_bytes
 from readers.schemes.settings import CONFIG_KEY
 from readers.tensors.dtypes import DType
-from readers.text import listed
+from readers.text import listed, quoted
 from writers.encodings.layers import LayerEncoding
 from writers.encodings.rows import encoding_of
 from writers.formats.format import Format
@@ -114,10 +115,20 @@ def _about_nesting(opened: Opened, entries: Sequence[Entry], is_wanted: bool) ->
     return Metadata({structure.KEY: text}), remarks
 
 
+def _without(source: Metadata, globs: Sequence[str]) -> tuple[Metadata, list[Remark]]:
+    """A key that says how the tensors are stored stays, since they cannot be read without it."""
+    removable = [key for key in source if not describes_bytes(key)]
+    matches = {glob: {key for key in removable if key == glob or fnmatch.fnmatchcase(key, glob)} for glob in globs}
+    removed = set[str]().union(*matches.values())
+    idle = [glob for glob, keys in matches.items() if not keys]
+    remarks: list[Remark] = [Caution(f"--remove-metadata {quoted(glob)} matches no key to remove") for glob in idle]
+    return source.where(lambda key: key not in removed), remarks
+
+
 def output_metadata(
     opened: Opened, entries: Sequence[Entry], options: Options, format: Format, label: str | None
 ) -> tuple[Metadata, list[Remark]]:
-    source = opened.contents.metadata
+    source, about_removal = _without(opened.contents.metadata, options.remove_metadata)
     metadata = _carried(source, entries)
     if options.only not in (None, DIFFUSION):  # the label was the diffusion model's
         metadata = metadata.where(lambda key: key != ARCHITECTURE)
@@ -125,4 +136,4 @@ def output_metadata(
         metadata |= {ARCHITECTURE: label} if label else {}
         metadata |= _about_storage(source, entries, options.type)
     nesting, remarks = _about_nesting(opened, entries, options.all)
-    return metadata | nesting | options.metadata, remarks
+    return metadata | nesting | options.metadata, remarks + about_removal

@@ -24,6 +24,7 @@ SAMPLES = {
     "metadata": "a=b",
     "max_shard_size": "1GB",
     "threads": "1",
+    "remove_metadata": "nothing",
     "tied": "once",
 }
 LEAVE_THE_OUTPUT_ALONE = {"dry_run", "verify", "force", "threads"}
