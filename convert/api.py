@@ -4,10 +4,9 @@ import inspect
 import os
 import warnings
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
 
-from convert import job
+from convert.folders.destination import convert_to
 from convert.nesting import with_arrays
 from convert.options import OPTIONS, Options
 from convert.planning import inputs, layout, naming
@@ -48,7 +47,7 @@ def convert(source: PathLike, destination: PathLike, *, progress: Progress | Non
     """
     for name in options.keys() - OPTIONS.keys():
         raise TypeError(f"convert() got an unexpected keyword argument '{name}'")
-    return job.run(os.fspath(source), Path(destination), Options.parse(options), progress)
+    return convert_to(os.fspath(source), os.fspath(destination), Options.parse(options), progress)
 
 
 class Checkpoint:

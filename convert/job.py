@@ -31,10 +31,10 @@ def run(source: str, destination: Path, options: Options, progress: Progress | N
     format = options.format_for(destination)
     with session_for(options, destination) as session:
         plan = make_plan(source, format, options, session)
-        return carry_out(plan, destination, options, session, progress, started)
+        return carry_out(plan, destination, options, session, progress, started, makes_folder=True)
 
 
-def _input_statuses(session: Session) -> list[os.stat_result]:
+def input_statuses(session: Session) -> list[os.stat_result]:
     return [file.status for file in session.files.values()]
 
 
@@ -49,7 +49,7 @@ def _require_room_to_reopen(layout: Layout) -> None:
         )
 
 
-def _guarded(layout: Layout) -> Layout:
+def guarded(layout: Layout) -> Layout:
     def check(path: Path) -> bool:
         _require_room_to_reopen(layout)  # threads and kernels have taken their share by then
         return layout.check(path)
@@ -62,7 +62,7 @@ def _rehearse(
 ) -> OutputError | OSError | None:
     """What would stop a real run."""
     try:
-        output.check_destination(destination, files, _input_statuses(session), options.force)
+        output.check_destination(destination, files, input_statuses(session), options.force)
         output.check_space(destination, sum(layout.nbytes for layout in files.values()))
     except (OutputError, OSError) as error:
         return error
@@ -99,8 +99,8 @@ def carry_out(
         with blame(plan.source):
             warnings += output.write(
                 destination,
-                {path: _guarded(layout) for path, layout in files.items()},
-                _input_statuses(session),
+                {path: guarded(layout) for path, layout in files.items()},
+                input_statuses(session),
                 force=options.force,
                 threads=options.threads,
                 progress=progress,

@@ -57,6 +57,8 @@ def _component(part: str) -> Option:
     return _input(f"Join this {part} into the output.", flags=(f"--{part}",))
 
 
+FOLDER = "folder"
+_TO_NAMES = (*(format.name.lower() for format in FORMATS), FOLDER)
 _TARGET_NAMES = (AUTO, *TARGETS)
 
 
@@ -141,6 +143,17 @@ class Options:
         str | None, _input("Store this tokenizer in a UMT5, Gemma or Mistral encoder, where ComfyUI looks for it.")
     ] = None
 
+    to: Annotated[
+        str | None,
+        Option(
+            Group.WRITING,
+            "The format, where no suffix gives it: safetensors, gguf, or folder for a Hugging Face model folder.",
+            "FORMAT",
+            values.one_of("--to", _TO_NAMES),
+            choices=_TO_NAMES,
+            changes_output=False,
+        ),
+    ] = None
     metadata: Annotated[
         Mapping[str, str], _repeatable(Group.WRITING, "Add a metadata entry.", "KEY=VALUE", values.metadata)
     ] = field(default_factory=dict)

@@ -36,6 +36,15 @@ class LoadsIn:
 
 
 @dataclass(frozen=True)
+class FileLeftBehind:
+    """A file of a model folder that the new one does not have; with a final `/`, a subfolder."""
+
+    name: str
+    nbytes: int
+    reason: str
+
+
+@dataclass(frozen=True)
 class Report:
     """`files` are the paths written. `command` is the `sd-cli` line that loads the result, if it loads there."""
 
@@ -57,6 +66,8 @@ class Report:
     verified: bool
     seconds: float
     loads_in: list[LoadsIn] = field(default_factory=list)
+    folder: str | None = None  # where the output is a model folder
+    files_left_behind: list[FileLeftBehind] = field(default_factory=list)
 
 
 def left_behind(left: LeftOut) -> LeftBehind:

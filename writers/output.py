@@ -114,7 +114,7 @@ def write(
                     inherit_access(file, old)
                 replacement.replace(path, list(files), old, functools.partial(existing, path, sharded=True))
     except OSError as error:
-        raise OutputError(_why_unwritten(error, path, files), path=str(path)) from None
+        raise OutputError(why_unwritten(error, path, files), path=str(path)) from None
     return warnings
 
 
@@ -142,7 +142,7 @@ def _flush(files: Iterable[Path]) -> None:
         flush_file(partial_path(file))
 
 
-def _why_unwritten(error: OSError, path: Path, files: dict[Path, Layout]) -> str:
+def why_unwritten(error: OSError, path: Path, files: dict[Path, Layout]) -> str:
     sizes = [layout.nbytes for layout in files.values()]
     if _is_about_file_size(error, path, sizes):
         limit = "FAT32 holds no file of 4 GiB or more" if max(sizes) > FAT32_BYTES else "see `ulimit -f`"

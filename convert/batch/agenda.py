@@ -31,7 +31,7 @@ def _is_in_place(model: FoundModel, place: Path) -> bool:
     return realpath(model.source) in (realpath(place), realpath(index_path(place)))
 
 
-def _refuse_shared_outputs(places: Mapping[FoundModel, Path]) -> None:
+def refuse_shared_outputs(places: Mapping[FoundModel, Path]) -> None:
     sharing: dict[str, list[str]] = defaultdict(list)
     for model, place in places.items():
         sharing[os.path.normcase(_resolved(place))].append(quoted(model.source))
@@ -46,7 +46,7 @@ def make_agenda(sources: Sequence[str], folder: Path, format: Format) -> Agenda:
     if not found:
         raise InputError("no checkpoints were found there", path=", ".join(sources))
     elsewhere = {model: place for model, place in found.items() if not _is_in_place(model, place)}
-    _refuse_shared_outputs(elsewhere)
+    refuse_shared_outputs(elsewhere)
     # Where the mirror is the source folder, the walk also finds the last run's outputs.
     wanted = set(map(_resolved, elsewhere.values()))
     in_place = {

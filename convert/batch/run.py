@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from convert.batch.agenda import make_agenda
+from convert.batch.folder_agenda import make_folder_agenda
 from convert.batch.task import Outcome, Start, convert_one
 from convert.batch.walk import FoundModel
-from convert.options import Options
+from convert.options import FOLDER, Options
 from writers.workers import Progress, cores
 
 _POLL_SECONDS = 0.1
@@ -82,8 +83,11 @@ def run_batch(
     scheduler: str | None,
     progress: Progress,
 ) -> list[Outcome]:
-    format = Options.parse(typed).format_for(Path(f"model.{suffix}"))
-    places, refused = make_agenda(sources, folder, format)
+    options = Options.parse(typed)
+    if suffix == FOLDER:
+        places, refused = make_folder_agenda(sources, folder, options)
+    else:
+        places, refused = make_agenda(sources, folder, options.format_for(Path(f"model.{suffix}")))
     if scheduler:
         from convert.batch.cluster import on_cluster
 

@@ -9,12 +9,14 @@ from typing import Any, TypeAlias
 
 from convert import job
 from convert.batch import stamp
+from convert.batch.folder_task import convert_folder
 from convert.batch.stamp import Stamp
 from convert.checking.compare import require_match
-from convert.options import Options
+from convert.options import FOLDER, Options
 from convert.planning.plan import Plan, make_plan
 from readers.blobs.session import Session
 from readers.errors import ConvertError, InputError, OutputError
+from readers.text import listed
 from writers import output
 from writers.encodings.encode import watching_for_zeros
 from writers.workers import Progress
@@ -89,10 +91,21 @@ def _convert(source: str, place: str, options: Options, progress: Progress | Non
     return Outcome(source, place, status, "", report.nbytes, warnings + report.warnings)
 
 
+def _convert_folder(source: str, place: str, options: Options, progress: Progress | None) -> Outcome:
+    if (report := convert_folder(source, Path(place), options, progress)) is None:
+        return Outcome(source, place, "skipped", "up to date, and verified" if options.verify else "up to date")
+    left = (
+        [f"left behind: {listed(file.name for file in report.files_left_behind)}"] if report.files_left_behind else []
+    )
+    status = "planned" if options.dry_run else "converted"
+    return Outcome(source, place, status, "", report.nbytes, report.warnings + left)
+
+
 def convert_one(source: str, place: str, typed: Mapping[str, Any], progress: Progress | None = None) -> Outcome:
     """Takes and gives plain values, since it may run on another machine."""
     try:
-        return _convert(source, place, Options.parse(typed), progress)
+        options = Options.parse(typed)
+        return (_convert_folder if options.to == FOLDER else _convert)(source, place, options, progress)
     except ConvertError as error:
         error.path = None if error.path == source else error.path
         return Outcome(source, place, "failed", str(error))

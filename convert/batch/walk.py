@@ -33,18 +33,8 @@ class FoundModel:
         return sum(os.path.getsize(file) for file in self.files if os.path.exists(file))
 
 
-def _stem(name: str) -> str:
-    """`model.safetensors.index.fp16.json` and `model-00001-of-00002.fp16.bin` both give `model.fp16`."""
-    variant = ""
-    if index := paths.INDEX.search(name):
-        name, variant = name[: index.start()], index[1] or ""
-    name = shards.SHARD.sub("", shards.SLICED.sub("", name))
-    stem = paths.WEIGHTS.sub("", name) if paths.WEIGHTS.search(name) else Path(name).stem
-    return (stem + variant) or name
-
-
 def _file(path: Path, inside: Path) -> FoundModel:
-    return FoundModel(str(path), inside / _stem(path.name), tuple(paths.files_of(path)))
+    return FoundModel(str(path), inside / paths.stem_of(path.name), tuple(paths.files_of(path)))
 
 
 def _is_shard(path: Path) -> bool:
@@ -88,7 +78,11 @@ def find_models(sources: Sequence[str], mirror: Path) -> list[FoundModel]:
         if os.path.isdir(path):
             models = list(_folder(path, Path(), {os.path.realpath(mirror)}))
         elif member:
-            models = [FoundModel(source, Path(_stem(path.name), _stem(re.sub(r"[/\\*?]", "_", member))), (path,))]
+            models = [
+                FoundModel(
+                    source, Path(paths.stem_of(path.name), paths.stem_of(re.sub(r"[/\\*?]", "_", member))), (path,)
+                )
+            ]
         else:
             models = [_file(path, Path())]
         for model in models:

@@ -17,6 +17,7 @@ from readers.errors import UsageError, blame
 
 _EVERY_GROUP = ~Group(0)
 _IN = "A file, a shard index, a folder, or ARCHIVE@MEMBER."
+_OUT = "A .safetensors or .gguf file, or a folder. Also -o OUT. Default: a name made from IN and the type."
 In = Annotated[str, typer.Argument(metavar="IN", help=_IN, show_default=False)]
 
 
@@ -35,9 +36,7 @@ def _first_words(incomplete: str) -> list[str]:
 @with_flags(_EVERY_GROUP, QUIET | JSON)
 def convert(
     source: Annotated[str, typer.Argument(metavar="IN", help=_IN, show_default=False, autocompletion=_first_words)],
-    destination: Annotated[
-        str, typer.Argument(metavar="OUT", help="Ends in .safetensors or .gguf.", show_default=False)
-    ],
+    destination: Annotated[str | None, typer.Argument(metavar="[OUT]", help=_OUT, show_default=False)] = None,
     version: Annotated[
         bool, typer.Option("--version", help="Show the version.", callback=_version, is_eager=True)
     ] = False,
@@ -51,6 +50,7 @@ def convert(
       convert model.ckpt model.safetensors --type f16 --ema
       convert model.ckpt model.gguf --type q4_k_m
       convert gan.pt generator.safetensors --key G --dry-run
+      convert old-model/ new-model/
 
     \b
     Other commands, each with its own --help:
@@ -59,9 +59,9 @@ def convert(
       convert pickle IN           its pickle, as text
       convert source IN [CLASS]   the Python source that it carries
       convert verify IN [OUT]     check a file, or a conversion
-      convert batch IN... --out-dir DIR --to safetensors|gguf
+      convert batch IN... --out-dir DIR --to safetensors|gguf|folder
     """
-    from convert import job
+    from convert.folders.destination import convert_to
 
     if not os.path.lexists(source) and source.isalpha():
         import difflib
@@ -70,7 +70,7 @@ def convert(
             raise UsageError(f"there is no file or command '{source}'; did you mean `convert {command}`?")
 
     with terminal.progress_bar(typed["quiet"]) as progress:
-        report = job.run(source, Path(destination), Options.parse(typed), progress)
+        report = convert_to(source, destination, Options.parse(typed), progress)
     if typed["json"]:
         terminal.json_result(report)
     elif report.dry_run:
@@ -181,22 +181,15 @@ def verify(
 
     Example: convert verify model.ckpt model.safetensors --ema
     """
-    from convert.batch.verify import verify_mirror
-    from convert.checking.verify import verify_file, verify_pair
+    from convert.batch.verify_any import verify_any
     from convert.cli import results
 
     options = Options.parse(typed)
-    many = output is not None and os.path.isdir(source) and os.path.isdir(output)
     with terminal.progress_bar(typed["quiet"]) as progress:
-        if output is None:
-            verdicts = [verify_file(source, options, progress)]
-        elif many:
-            verdicts = verify_mirror(source, Path(output), options, progress)
-        else:
-            verdicts = [verify_pair(source, output, options, progress)]
-    ok = all(verdict.ok for verdict in verdicts)
+        found = verify_any(source, output, options, progress)
+    verdicts, ok = found.each, found.ok
     if typed["json"]:
-        terminal.json_result({"ok": ok, "results": verdicts} if many else verdicts[0])
+        terminal.json_result(found.for_json)
     for verdict in verdicts:
         if not typed["json"] and not (typed["quiet"] and verdict.ok):
             terminal.result(results.verdict(verdict, brief=len(verdicts) > 1))
@@ -212,9 +205,6 @@ def batch(
     out_dir: Annotated[
         str, typer.Option("--out-dir", metavar="DIR", help="Mirrors the folders' layout.", show_default=False)
     ],
-    to: Annotated[
-        str, typer.Option("--to", metavar="safetensors|gguf", help="The format to write.", show_default=False)
-    ],
     jobs: Annotated[
         int | None, typer.Option("--jobs", "-j", metavar="N", min=1, help="Models at a time. Default: 2.")
     ] = None,
@@ -227,17 +217,20 @@ def batch(
 
     Example: convert batch models --out-dir small --to gguf --type q8_0
     """
+    from convert.batch.folder_agenda import from_model_folders
     from convert.batch.run import run_batch
     from convert.cli import results
 
-    if to.lower() not in ("safetensors", "gguf"):
-        raise UsageError(f"--to takes safetensors or gguf, not '{to}'")
+    if not (to := Options.parse(typed).to):
+        raise UsageError("a batch needs --to safetensors, --to gguf or --to folder")
     with terminal.progress_bar(typed["quiet"]) as progress:
-        outcomes = run_batch(sources, Path(out_dir), to.lower(), typed, jobs, scheduler, progress)
+        outcomes = run_batch(sources, Path(out_dir), to, typed, jobs, scheduler, progress)
     ok = all(outcome.status != "failed" for outcome in outcomes)
     if typed["json"]:
         terminal.json_result({"ok": ok, "results": outcomes})
     show_table = terminal.result if typed["dry_run"] and not typed["json"] else terminal.say
+    if to == "safetensors" and not typed["quiet"] and from_model_folders(outcomes):
+        terminal.say(["note: this writes only the weights; --to folder writes folders that from_pretrained loads"])
     show_table(results.batch(outcomes, typed["quiet"]))
     raise typer.Exit(int(not ok))
 

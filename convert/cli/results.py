@@ -47,6 +47,7 @@ def verdict(found: Verdict, brief: bool = False) -> Iterator[str]:
         checks = Counter(entry.check for entry in found.tensors if not entry.problem)
         words = {"copy": "identical", "cast": "exactly rounded", "quantized": "quantized within bounds"}
         detail = ", ".join(f"{checks[check]:,} {text}" for check, text in words.items() if checks[check])
+        detail = detail or f"{counted(found.checked, 'small file')} as expected"
     names = f"{found.output} against {found.source}" if found.output else found.source
     yield f"OK: {names}: {detail}" if found.ok else f"FAILED: {names}: {counted(len(problems), 'problem')}"
 

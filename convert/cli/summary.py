@@ -29,6 +29,10 @@ def conversion(report: Report) -> Iterator[str]:
     if report.model:
         yield f"model: {report.model}"
     yield from _left(report.left_behind)
+    for reason in dict.fromkeys(file.reason for file in report.files_left_behind):
+        files = [file for file in report.files_left_behind if file.reason == reason]
+        size = size_text(sum(file.nbytes for file in files))
+        yield f"left behind: {listed((file.name for file in files), 12)} ({size}; {reason})"
     counts, sizes = Counter(tensor.type for tensor in report.tensors), Counter[str]()
     for tensor in report.tensors:
         sizes[tensor.type] += tensor.nbytes
@@ -36,6 +40,8 @@ def conversion(report: Report) -> Iterator[str]:
     yield from (f"note: {note}" for note in report.notes)
     yield from (f"warning: {warning}" for warning in report.warnings)
     place = report.files[-1] + f" and {len(report.files) - 1} shards" * (len(report.files) > 1)
+    if report.folder:
+        place = f"{counted(len(report.files), 'file')} in {report.folder}"
     if report.dry_run:
         yield f"dry run: nothing was written to {place}"
     else:

@@ -38,6 +38,16 @@ def split_member(source: str) -> tuple[Path, str | None]:
     return Path(source), None
 
 
+def stem_of(name: str) -> str:
+    """`model.safetensors.index.fp16.json` and `model-00001-of-00002.fp16.bin` both give `model.fp16`."""
+    variant = ""
+    if index := INDEX.search(name):
+        name, variant = name[: index.start()], index[1] or ""
+    name = shards.SHARD.sub("", shards.SLICED.sub("", name))
+    stem = WEIGHTS.sub("", name) if WEIGHTS.search(name) else Path(name).stem
+    return (stem + variant) or name
+
+
 def listing(folder: Path) -> list[Path]:
     try:
         return sorted(folder.iterdir())

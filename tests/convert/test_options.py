@@ -24,10 +24,11 @@ SAMPLES = {
     "metadata": "a=b",
     "max_shard_size": "1GB",
     "threads": "1",
+    "to": "safetensors",
     "remove_metadata": "nothing",
     "tied": "once",
 }
-LEAVE_THE_OUTPUT_ALONE = {"dry_run", "verify", "force", "threads"}
+LEAVE_THE_OUTPUT_ALONE = {"dry_run", "verify", "force", "threads", "to"}
 NEED_AN_INPUT_FILE = {"imatrix_prefix", *(name for name, option in OPTIONS.items() if option.is_input)}
 
 

@@ -175,7 +175,7 @@ def test_an_input_is_never_the_output(cli, link):
 
 
 def test_a_missing_folder_and_an_unknown_suffix(refused):
-    assert "does not exist" in refused(saved(seeded(2)), out="nowhere/out.gguf")
+    assert "it is no folder" in refused(saved(seeded(2)), out="in.pth/out.gguf")
     assert ".safetensors or .gguf" in refused("in.pth", out="out.onnx", status=2)
 
 
