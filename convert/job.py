@@ -9,6 +9,7 @@ from convert.checking import compare
 from convert.options import Options
 from convert.planning.plan import Plan, make_plan
 from convert.planning.reporting import report_of
+from convert.precision.labels import about_name
 from convert.report import Report
 from readers.blobs.session import Session
 from readers.errors import OutputError, blame
@@ -80,7 +81,7 @@ def carry_out(
     makes_folder: bool = False,
 ) -> Report:
     files = plan.files(destination, options.max_shard_size)
-    warnings: list[str] = []
+    warnings = about_name(destination.name, (entry.tensor for entry in plan.entries), options.type, plan.format)
 
     def approve(written: list[Path]) -> None:
         session.finish_checks()

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self, get_args
 
 from convert import option_values as values
 from convert.models import tied_names
-from convert.models.parts import JOINABLE, PARTS
+from convert.models.parts import DIFFUSION, JOINABLE, PARTS
 from convert.option_values import Renaming, TypeRule
 from convert.precision.mixes import REQUESTS, TypeRequest
 from convert.targets.known import AUTO, TARGETS
@@ -51,6 +51,10 @@ def _repeatable(group: Group, help: str, value: str, parse: Callable[[Any], Any]
 
 def _input(help: str, flags: tuple[str, ...] = ()) -> Option:
     return Option(Group.CONTENT, help, "FILE", os.fspath, flags=flags, is_input=True)
+
+
+def _part(typed: str) -> str:
+    return DIFFUSION if typed.lower() in ("unet", "transformer", "dit") else values.one_of("--only", PARTS)(typed)
 
 
 def _component(part: str) -> Option:
@@ -131,7 +135,7 @@ class Options:
             Group.CONTENT,
             f"Extract one component: {', '.join(PARTS)}.",
             "PART",
-            values.one_of("--only", PARTS),
+            _part,
             choices=PARTS,
         ),
     ] = None

@@ -1,7 +1,6 @@
 """The commands. Each imports what only it needs, to keep the others quick to start."""
 
 import glob
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -62,12 +61,6 @@ def convert(
       convert batch IN... --out-dir DIR --to safetensors|gguf|folder
     """
     from convert.folders.destination import convert_to
-
-    if not os.path.lexists(source) and source.isalpha():
-        import difflib
-
-        for command in difflib.get_close_matches(source, SUBCOMMANDS, 1, 0.75):
-            raise UsageError(f"there is no file or command '{source}'; did you mean `convert {command}`?")
 
     with terminal.progress_bar(typed["quiet"]) as progress:
         report = convert_to(source, destination, Options.parse(typed), progress)

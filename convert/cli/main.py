@@ -23,6 +23,7 @@ def application(first_word: str | None) -> "typer.Typer":
     import typer
 
     from convert.cli import commands
+    from convert.cli.help import SectionedCommand
 
     settings: dict[str, Any] = {
         "rich_markup_mode": None,
@@ -32,9 +33,11 @@ def application(first_word: str | None) -> "typer.Typer":
     app = typer.Typer(**settings)
     if first_word in commands.SUBCOMMANDS:
         for command in commands.SUBCOMMANDS.values():
-            app.command()(command)
+            app.command(cls=SectionedCommand)(command)
     else:
-        app.command(no_args_is_help=True, context_settings=settings["context_settings"])(commands.convert)
+        app.command(cls=SectionedCommand, no_args_is_help=True, context_settings=settings["context_settings"])(
+            commands.convert
+        )
     return app
 
 
@@ -48,11 +51,14 @@ def _first_word(arguments: list[str]) -> str | None:
 def _dispatch(arguments: list[str], name: str) -> int:
     import typer
 
-    from convert.cli import terminal
+    from convert.cli import commands, failures, habits, terminal
+    from readers.errors import UsageError
 
     (parsing_error,) = typer.BadParameter.__bases__  # typer has no public name for it
     try:
-        return application(_first_word(arguments))(arguments, prog_name=name, standalone_mode=False) or 0
+        words = habits.first_word_settled(arguments, commands.SUBCOMMANDS)
+        command = typer.main.get_command(application(_first_word(words)))
+        return command.main(habits.as_ours(words, command), prog_name=name, standalone_mode=False) or 0
     except SystemExit as stop:  # after completions
         return stop.code if isinstance(stop.code, int) else 1
     except Exception as error:
@@ -60,15 +66,16 @@ def _dispatch(arguments: list[str], name: str) -> int:
             raise
         error.show(text := io.StringIO())  # type: ignore[attr-defined]
         terminal.say(text.getvalue().removesuffix("\n").split("\n"))  # it quotes what was typed
+        failures.print_if_asked(arguments, failures.facts(UsageError("")), error.format_message())  # type: ignore[attr-defined]
         return WRONG_USAGE
 
 
 def run(arguments: list[str], name: str = "convert") -> int:
-    from convert.cli import terminal
+    from convert.cli import failures, terminal
     from readers.errors import ConvertError, StillRunningError, UsageError
     from readers.text import printable
 
-    status = 1
+    status, facts = 1, failures.facts(KeyboardInterrupt())
     try:
         if (status := _dispatch(arguments, name)) != INTERRUPTED:
             return status
@@ -76,14 +83,17 @@ def run(arguments: list[str], name: str = "convert") -> int:
     except StillRunningError as error:
         message, status = f"interrupted; {error}", INTERRUPTED
     except ConvertError as error:
-        message = f"error: {error}"
+        message, facts = f"error: {error}", failures.facts(error)
         status = WRONG_USAGE if isinstance(error, UsageError) else 1
-    except MemoryError:
+    except MemoryError as error:
+        facts = failures.facts(error)
         message = "error: out of memory; close other programs, raise the memory limit, or pass --threads 1"
     except OSError as error:
+        facts = failures.facts(error)
         message = f"error: {printable(str(error.filename or 'output'))}: {error.strerror}; check the path and the disk"
     # Only here has the traceback let go of the job's memory.
     terminal.say(message.split("\n"))
+    failures.print_if_asked(arguments, facts, message)
     return status
 
 

@@ -21,7 +21,7 @@ from readers.opening.pipelines import pipeline_folders
 from readers.tensors.dtypes import DType
 from readers.tensors.strided import Contiguous
 from readers.tensors.tensor import TensorStorage
-from readers.text import listed
+from readers.text import listed, quoted
 
 # How each starts: a protobuf with its pieces first, and JSON.
 _TOKENIZER_FILES = {SENTENCEPIECE: (b"\n", "spiece.model or tokenizer.model"), TEKKEN: (b"{", "tekken.json")}
@@ -49,7 +49,9 @@ def _checkpoint(
         selection = select(contents, options.key, options.all, options.ema)
         if not selection.tensors:
             where = f"under '{selection.key}'" if options.key else "in it"
-            raise TensorError(f"there are no tensors {where}; `convert inspect --tree` shows what it holds")
+            raise TensorError(
+                f"there are no tensors {where}; `convert inspect {quoted(source)} --tree` shows what it holds"
+            )
     draft = weights_of(contents, selection, source, folder, dialect=options.dialect, is_component=is_component)
     return Opened(contents, selection, draft)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from convert.models.roles import Role, role_of
+from convert.precision.spelling import meant_type
 from convert.reasons import Choice, Reason
 from readers.errors import UsageError
 from readers.tensors.dtypes import DType
@@ -74,5 +75,7 @@ def parse_type(typed: object) -> TypeRequest:
     if name not in REQUESTS:  # `fp8` is a type of its own
         name = re.sub(r"^(fp|float)(?=\d)", "f", name).removesuffix("fn")
     if name not in REQUESTS:
-        raise UsageError(f"cannot write the type '{typed}'; choose one of {', '.join(REQUESTS)}")
+        meant = meant_type(name, REQUESTS)
+        way_out = f"did you mean {meant}?" if meant else f"choose one of {', '.join(REQUESTS)}"
+        raise UsageError(f"cannot write the type '{typed}'; {way_out}")
     return REQUESTS[name]

@@ -14,6 +14,7 @@ from readers.tensors.tensor import TensorStorage, chunks
 from readers.tensors.values import as_numpy_type, values
 from readers.text import listed
 from writers.encodings import portable
+from writers.encodings.rule_text import rule_option
 from writers.encodings.vanishing import Tally
 from writers.kernels import cache
 from writers.kernels.float_formats import FORMATS
@@ -160,5 +161,5 @@ def watching_for_zeros(tensors: Sequence[TensorStorage]) -> Iterator[list[str]]:
         wider = "f64" if dtype is DType.F32 else "f32" if dtype is DType.BF16 else "bf16"
         warnings.append(
             f"{dtype} turned most non-zero values into zeros in {listed(zeroed)}; "
-            f"keep them with --tensor-type-rules 'NAME={wider}'"
+            f"keep them with {rule_option(zeroed, wider)}"
         )

@@ -4,6 +4,7 @@ import numpy as np
 
 from readers.errors import TensorError
 from readers.tensors.dtypes import Array, DType
+from writers.encodings.rule_text import rule_option
 from writers.kernels.float_formats import FORMATS
 
 
@@ -11,6 +12,13 @@ class UnfitError(TensorError):
     """A value that a type cannot store."""
 
     cause: str  # the text without its way out
+    wider: str  # a type that can store it
+
+    def __str__(self) -> str:
+        """The way out names the tensor, which is known only after the error was raised."""
+        option = rule_option([self.tensor or ""], self.wider)
+        cause = f"{self.cause}; give it another type with {option}, or use --exclude"
+        return str(TensorError(cause, path=self.path, tensor=self.tensor))
 
 
 def unfit(values: Array, dtype: DType) -> UnfitError:
@@ -27,8 +35,8 @@ def unfit(values: Array, dtype: DType) -> UnfitError:
         peak = float(finite[np.abs(finite).argmax()])
         cause = f"its value {peak:.6g} is too large for {dtype}"
         wider = "bf16" if abs(peak) < 3.38e38 else "f32" if abs(peak) < 3.4e38 else "f64"
-    error = UnfitError(f"{cause}; give it another type with --tensor-type-rules 'NAME={wider}', or use --exclude")
-    error.cause = cause
+    error = UnfitError(cause)
+    error.cause, error.wider = cause, wider
     return error
 
 

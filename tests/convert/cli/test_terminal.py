@@ -74,7 +74,7 @@ def test_help_has_examples(cli):
 
 
 def test_a_misspelt_command(cli):
-    assert "did you mean `convert inspect`" in cli("inspct", "in.pth", status=2).err
+    assert "did you mean `convert inspect in.pth`" in cli("inspct", "in.pth", status=2).err
 
 
 def test_a_small_job_loads_nothing_heavy():
@@ -105,7 +105,7 @@ def test_a_result_that_cannot_be_written_is_an_error():
 @pytest.mark.parametrize("command", ["a b NASTY", "a b --NASTY", "a b --threads NASTY", "verify a b NASTY"])
 def test_usage_errors_escape_what_was_typed(cli, command):
     err = cli(*command.replace("NASTY", "x\u202ey").split(), status=2).err
-    assert "Usage:" in err and "x\\u202ey" in err and "\u202e" not in err
+    assert "x\\u202ey" in err and "\u202e" not in err
 
 
 def test_json_of_many_tensors_is_whole(cli):
