@@ -23,14 +23,17 @@ __all__ = [
     "UsageError",
     "convert",
     "flatten",
+    "inspect",
     "load",
     "open",
     "unflatten",
+    "verify",
 ]
 
 if TYPE_CHECKING:
     from convert.api import Checkpoint, convert, load, open
     from convert.nesting import flatten, unflatten
+    from convert.queries import inspect, verify
     from convert.report import Report
     from readers.contents import Reader
     from readers.errors import ConvertError, InputError, OutputError, TensorError, UsageError
@@ -46,12 +49,14 @@ else:
         "readers.tree",
         "convert.nesting",
         "convert.api",
+        "convert.queries",
     )
 
     def __getattr__(name: str) -> object:
         for home in _HOMES if name in __all__ else ():
-            if hasattr(module := importlib.import_module(home), name):
-                return globals().setdefault(name, getattr(module, name))
+            value = getattr(importlib.import_module(home), name, None)
+            if callable(value):  # and so not a module of that name, which a home imports
+                return globals().setdefault(name, value)
         raise AttributeError(f"module 'convert' has no attribute '{name}'")
 
     def __dir__() -> list[str]:

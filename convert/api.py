@@ -3,7 +3,7 @@
 import inspect
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self, TypeAlias, TypeVar
 
 from convert.folders.destination import convert_to
@@ -56,7 +56,18 @@ class Checkpoint:
     def __init__(self, tensors: list[TensorStorage], metadata: dict[str, Any], close: Callable[[], object]) -> None:
         self.tensors = tensors
         self.metadata = metadata
+        self._by_name = {tensor.name: tensor for tensor in tensors}
         self._close = close
+
+    def __getitem__(self, name: str) -> TensorStorage:
+        """Raises `KeyError` for a name that is not among `tensors`."""
+        return self._by_name[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._by_name
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_name)
 
     def close(self) -> None:
         self._close()

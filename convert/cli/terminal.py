@@ -3,13 +3,13 @@
 import dataclasses
 import json
 import logging
-import math
 import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TextIO
 
+from convert.views.plain import plain
 from readers.errors import OutputError
 from readers.text import printable
 from writers.workers import Progress
@@ -41,16 +41,6 @@ def warn(texts: Iterable[str]) -> None:
     say(f"warning: {text}" for text in texts)
 
 
-def _for_json(value: Any) -> Any:
-    if isinstance(value, str | int | None):
-        return value
-    if isinstance(value, float):
-        return value if math.isfinite(value) else repr(value)  # JSON has no NaN
-    if isinstance(value, list | tuple):
-        return list(map(_for_json, value))
-    return {key: _for_json(item) for key, item in (vars(value) if dataclasses.is_dataclass(value) else value).items()}
-
-
 def _json_pieces(value: Any) -> Iterator[str]:
     """Long lists in parts, since the whole text for a model of many tensors would not fit in memory."""
     fields = vars(value) if dataclasses.is_dataclass(value) else value
@@ -60,16 +50,16 @@ def _json_pieces(value: Any) -> Iterator[str]:
         if isinstance(field, list):
             yield "["
             for start in range(0, len(field), _JSON_ITEMS):
-                yield (", " if start else "") + json.dumps(_for_json(field[start : start + _JSON_ITEMS]))[1:-1]
+                yield (", " if start else "") + json.dumps(plain(field[start : start + _JSON_ITEMS]))[1:-1]
             yield "]"
         else:
-            yield json.dumps(_for_json(field))
+            yield json.dumps(plain(field))
     yield "}\n"
 
 
 def json_result(value: Any) -> None:
     if sys.stdout.isatty():
-        _write(sys.stdout, [json.dumps(_for_json(value), indent=1)])
+        _write(sys.stdout, [json.dumps(plain(value), indent=1)])
     else:
         _write(sys.stdout, _json_pieces(value), end="")
 
