@@ -7,7 +7,7 @@ from typing import Any
 from convert.remarks import LeftOut, Remark, Subtree
 from readers.errors import TensorError
 from readers.tensors.tensor import TensorStorage
-from readers.text import listed
+from readers.text import listed, quoted
 from readers.tree import TENSOR_TYPES, Children, Record, Tree, is_mapping, is_module, join
 
 WRAPPERS = (
@@ -42,8 +42,10 @@ class Selection:
             self.remarks.append(LeftOut(name, len(sizes), sum(sizes), _ENCODED))
             return
         nbytes = sum(tensor.nbytes for tensor in tensors if isinstance(tensor, TensorStorage))
-        if reason is None:
-            reason = "--key NAME or --all takes it" if tensors else "--all keeps it"
+        if reason is None and not tensors:
+            reason = "--all keeps it"
+        elif reason is None:
+            reason = "--all takes it" if isinstance(node, TENSOR_TYPES) else f"--key {quoted(name)} or --all takes it"
         self.remarks.append(LeftOut(name, len(tensors), nbytes, reason, Subtree(self.tree, node, above)))
 
     def enter(self, name: str, child: Any, others: Children | None = None) -> None:
