@@ -1,0 +1,143 @@
+"""--fit: the encodings that give the least sum of sensitivity times error, in a file of at most a given size."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from convert.options import Options
+from convert.precision.choice import Chosen, Planned, choose_encodings
+from convert.precision.fit import knapsack
+from convert.precision.fit.budget import Budget
+from convert.precision.fit.knapsack import Step
+from convert.precision.fit.offers import Offers, is_exact, offers_for, stored_bytes
+from convert.precision.fit.sample import measured_errors
+from convert.precision.fit.sensitivity import sensitivities
+from convert.reasons import Reason
+from convert.remarks import Note, Remark
+from convert.targets.target import Target
+from convert.weights import Draft, Weight
+from readers.errors import TensorError
+from readers.text import size_text
+from writers.encodings.encode import Importance
+from writers.formats.format import Format
+
+FULL = 0.99  # of the size that was asked for
+
+
+class _Ladder(NamedTuple):
+    """One weight's ways that are worth their bytes, smallest first."""
+
+    ways: list[Planned]
+    steps: list[Step]
+    is_free: bool
+
+
+def _ladder(offers: Offers, sensitivity: float, errors: list[float] | None, budget: Budget) -> _Ladder:
+    """There are no `errors` where there is only one way."""
+    if errors is None or not any(map(math.isfinite, errors)):  # if none will do, the writing says why
+        way = offers.ways[-1]
+        reason = Reason(f"--fit {budget.text}: its source allows no more") if offers.is_free else way.reason
+        return _Ladder([way._replace(reason=reason)], [Step(stored_bytes(way), 0.0)], offers.is_free)
+    ways, steps = [], []
+    for way, error in zip(offers.ways, errors, strict=True):
+        if math.isfinite(error):
+            reason = Reason(f"--fit {budget.text}: sensitivity {sensitivity:.3g}, relative RMSE {math.sqrt(error):.2g}")
+            ways.append(way._replace(reason=reason) if offers.is_free else way)
+            steps.append(Step(stored_bytes(way), sensitivity * error))
+    kept = knapsack.worthwhile(steps)
+    return _Ladder([ways[at] for at in kept], [steps[at] for at in kept], offers.is_free)
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """`with_importances` gives a choice its importances, and `file_bytes` is the size of its whole output."""
+
+    draft: Draft
+    options: Options
+    format: Format
+    target: Target
+    with_importances: Callable[[Chosen], Chosen]
+    file_bytes: Callable[[Chosen], int]
+
+    def chosen(self, budget: Budget) -> Chosen:
+        offers = offers_for(self.draft, self.options, self.format, self.target)
+        encodings = {
+            weight: tuple(None if is_exact(way) else way.encoding for way in each.ways)
+            for weight, each in offers.items()
+            if len(each.ways) > 1
+        }
+        errors = measured_errors(encodings, self._importances(offers))
+        matrices = [weight for weight in offers if len(weight.shape) > 1]
+        sensitivity = sensitivities(matrices, self.draft.model)
+        ladders = [_ladder(each, sensitivity.get(w, 0), errors.get(w), budget) for w, each in offers.items()]
+        picks = self._by_bits(ladders, budget) if budget.is_per_weight else self._by_bytes(ladders, budget)
+        chosen = self._with(ladders, picks)
+        return chosen._replace(remarks=(*chosen.remarks, *_about(ladders, picks, budget)))
+
+    def _importances(self, offers: Mapping[Weight, Offers]) -> dict[Weight, Importance | None]:
+        takers = tuple(max(each.ways, key=_takes_importance) for each in offers.values())
+        return {each.weight: each.importance for each in self.with_importances(Chosen(takers, ())).planned}
+
+    def _with(self, ladders: list[_Ladder], picks: list[int]) -> Chosen:
+        given = {ladder.ways[0].weight: ladder.ways[pick] for ladder, pick in zip(ladders, picks, strict=True)}
+        return self.with_importances(
+            choose_encodings(self.draft, self.options, self.format, self.target, None, given=given)
+        )
+
+    def _by_bits(self, ladders: list[_Ladder], budget: Budget) -> list[int]:
+        """The other weights are outside the budget, and get their best."""
+        count = _free_values(ladders)
+        if not count:
+            raise TensorError(f"--fit {budget.text}: none of its weights may be quantized; give a size, or --type f16")
+        steps = [ladder.steps for ladder in ladders if ladder.is_free]
+        room, least = math.floor(budget.amount * count / 8), sum(each[0].nbytes for each in steps)
+        if least > room:
+            bits = -(-800 * least // count) / 100
+            raise TensorError(f"it does not fit in {budget.text}; the least that can be had is --fit {bits:g}bpw")
+        picks = iter(knapsack.best_picks(steps, room, math.ceil(FULL * room)))
+        return [next(picks) if ladder.is_free else len(ladder.steps) - 1 for ladder in ladders]
+
+    def _by_bytes(self, ladders: list[_Ladder], budget: Budget) -> list[int]:
+        size, steps = math.floor(budget.amount), [ladder.steps for ladder in ladders]
+        slack = size - math.ceil(FULL * size)
+
+        def picked(room: int) -> tuple[list[int], int]:
+            picks = knapsack.best_picks(steps, room, room - slack)
+            return picks, self.file_bytes(self._with(ladders, picks))
+
+        picks, nbytes = picked(0)
+        if nbytes > size:
+            raise TensorError(
+                f"it does not fit in {budget.text}; the least that can be had is {nbytes} bytes ({size_text(nbytes)}), "
+                "so ask for that, or leave some out with --only or --exclude"
+            )
+        # Headers and padding depend a little on the choice, so each round allows for those of the last.
+        for _ in range(2):
+            room = knapsack.total(steps, picks).nbytes + size - nbytes
+            picks, nbytes = picked(room)
+            while nbytes > size:
+                picks, nbytes = picked(knapsack.total(steps, picks).nbytes + size - nbytes)
+            if nbytes >= size - slack or _is_best(ladders, picks):
+                break
+        return picks
+
+
+def _takes_importance(way: Planned) -> bool:
+    return way.encoding is not None and way.encoding.takes_importance
+
+
+def _free_values(ladders: list[_Ladder]) -> int:
+    return sum(ladder.ways[0].weight.values.count for ladder in ladders if ladder.is_free)
+
+
+def _is_best(ladders: list[_Ladder], picks: list[int]) -> bool:
+    return all(pick == len(ladder.steps) - 1 for ladder, pick in zip(ladders, picks, strict=True))
+
+
+def _about(ladders: list[_Ladder], picks: list[int], budget: Budget) -> Iterator[Remark]:
+    if _is_best(ladders, picks):
+        yield Note(f"--fit {budget.text}: every weight has its best type, which is 16 bits at most, or its source's")
+    elif count := _free_values(ladders):
+        nbytes = sum(ladder.steps[pick].nbytes for ladder, pick in zip(ladders, picks, strict=True) if ladder.is_free)
+        yield Note(f"--fit {budget.text}: the weights that may be quantized have {8 * nbytes / count:.2f} bits each")

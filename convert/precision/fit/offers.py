@@ -1,0 +1,103 @@
+"""The ways in which --fit may store each weight.
+
+They are what each of several `--type`s would make of it, so type rules, the target's floors and the fallbacks for
+odd shapes hold as they do anywhere else.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from convert.options import Options
+from convert.precision.choice import Planned, choose_encodings
+from convert.precision.mixes import REQUESTS, TypeRequest
+from convert.targets.sdcpp import StableDiffusionCpp
+from convert.targets.target import Target
+from convert.weights import Draft, Weight
+from readers.tensors.dtypes import DType
+from writers.encodings.layers import LayerEncoding, Restated
+from writers.formats.format import Format
+
+# Smallest first, each the most precise of its size. fp8 and mxfp8 lose more than int8_convrot, and fewer cards run
+# them at full speed. w4a8 would beat nvfp4, but a ComfyUI older than 0.33 refuses the whole file for it.
+_TYPES = ("q2_k", "q3_k", "iq4_xs", "q4_k", "q5_k", "q6_k", "q8_0", "w4a4", "nvfp4", "int8_convrot", "int8")
+
+
+class Offers(NamedTuple):
+    """`is_free` says that the weight may be quantized, and that no rule has fixed how."""
+
+    ways: list[Planned]
+    is_free: bool = False
+
+
+def quantized_types(format: Format) -> list[TypeRequest]:
+    return [REQUESTS[name] for name in _TYPES if REQUESTS[name].encoding.is_held_by(format)]
+
+
+def _is_read_by(target: Target, request: TypeRequest) -> bool:
+    """Of ComfyUI's layers, stable-diffusion.cpp reads only those of 8 bits."""
+    is_narrow_layer = isinstance(request.encoding, LayerEncoding) and request.encoding.bits_per_weight < 8
+    return not (is_narrow_layer and isinstance(target, StableDiffusionCpp))
+
+
+def is_exact(planned: Planned) -> bool:
+    return planned.is_copied or isinstance(planned.encoding, Restated)
+
+
+def stored_bytes(planned: Planned) -> int:
+    weight = planned.weight
+    if planned.encoding:
+        return sum(tensor.nbytes for tensor in planned.encoding.encode(weight.values))
+    return (weight.stored or weight.values).nbytes + sum(companion.tensor.nbytes for companion in weight.companions)
+
+
+def source_bytes(weight: Weight) -> float:
+    if weight.was_packed:
+        return sum(origin.nbytes for origin in weight.inputs)
+    return weight.values.count * weight.source_type.block_nbytes / weight.source_type.block
+
+
+def _may_stay(kept: Planned) -> bool:
+    """ComfyUI-GGUF cannot use BF16 everywhere, so a copy of that is offered only where `--type bf16` makes one."""
+    weight = kept.weight
+    return is_exact(kept) and (weight.was_packed or weight.source_type not in (DType.BF16, DType.F32, DType.F64))
+
+
+def _offers(quantized: list[Planned], sixteen_bits: Planned, kept: Planned) -> Offers:
+    weight, usual = kept.weight, quantized[0]
+    if len(weight.shape) < 2 or not weight.values.count:
+        return Offers([min(usual, kept, key=stored_bytes)])
+    ways = {way.encoding: way for way in (*quantized, sixteen_bits, *filter(_may_stay, [kept]))}
+    if REQUESTS["int8_convrot"].encoding in ways:  # it rounds activations better too, which a sample would not show
+        ways.pop(REQUESTS["int8"].encoding, None)
+    sizes = {encoding: stored_bytes(way) for encoding, way in ways.items()}
+    is_free = len(ways) > 1 and min(sizes.values()) < 2 * weight.values.count
+    most = max(min(source_bytes(weight), sizes[sixteen_bits.encoding]), min(sizes.values()))
+    exact = [way for encoding, way in ways.items() if is_exact(way) and (weight.was_packed or sizes[encoding] <= most)]
+    if exact:  # nothing is gained by as many bytes as that takes
+        most = min(most, sizes[exact[-1].encoding] - 1)
+    allowed = [way for encoding, way in ways.items() if not is_exact(way) and sizes[encoding] <= most] + exact[-1:]
+    return Offers(allowed if is_free else [way._replace(reason=usual.reason) for way in allowed], is_free)
+
+
+def offers_for(draft: Draft, options: Options, format: Format, target: Target) -> dict[Weight, Offers]:
+    def plan_with(request: TypeRequest | None) -> dict[Weight, Planned]:
+        chosen = choose_encodings(draft, replace(options, type=request), format, target, None)
+        return {each.weight: each for each in chosen.planned}
+
+    quantized = [plan_with(request) for request in quantized_types(format) if _is_read_by(target, request)]
+    kept, f16 = plan_with(None), plan_with(REQUESTS["f16"])
+    bf16 = plan_with(REQUESTS["bf16"]) if any(weight.source_type is DType.BF16 for weight in kept) else f16
+    # Beside quantized layers, scaled fp8 in an older dialect has to be put in theirs.
+    older = [weight for weight in kept if weight.scheme and weight.scheme.as_comfy and not weight.scheme.is_standard]
+    if older and REQUESTS["fp8"].encoding.is_held_by(format):
+        restated = plan_with(REQUESTS["fp8"])
+        kept |= {weight: restated[weight] for weight in older}
+    return {
+        weight: _offers(
+            [plan[weight] for plan in quantized],
+            (bf16 if weight.source_type is DType.BF16 else f16)[weight],
+            kept[weight],
+        )
+        for weight in kept
+        if not weight.is_marker
+    }
