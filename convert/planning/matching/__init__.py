@@ -1,0 +1,1 @@
+"""Pairing the weights of two models, whatever names each has them under."""
