@@ -11,6 +11,7 @@ from convert import option_values as values
 from convert.models import tied_names
 from convert.models.parts import DIFFUSION, JOINABLE, PARTS
 from convert.option_values import Renaming, TypeRule
+from convert.precision.fit.budget import Budget, parse_budget
 from convert.precision.mixes import REQUESTS, TypeRequest
 from convert.targets.known import AUTO, TARGETS
 from readers.errors import UsageError
@@ -106,6 +107,13 @@ class Options:
             choices=REQUESTS,
         ),
     ] = None
+    fit: Annotated[
+        Budget | None,
+        Option(
+            Group.CONTENT, "Choose the best types for a file of at most 6GB, 5.5GiB or 4.5bpw.", "SIZE", parse_budget
+        ),
+    ] = None
+    like: Annotated[str | None, _input("Give each weight the type that it has in this file.")] = None
     tensor_type_rules: Annotated[
         tuple[TypeRule, ...],
         _repeatable(
@@ -210,6 +218,8 @@ class Options:
             raise UsageError("--imatrix-prefix picks entries of an importance matrix; give that with --imatrix")
         if options.all and options.tied is tied_names.Tied.ONCE:
             raise UsageError("--all keeps every name and --tied once leaves some out; give one of them")
+        if options.fit and (options.type or options.like):
+            raise UsageError("--fit chooses the types itself; leave out --type and --like, or use --tensor-type-rules")
         return options
 
     @property

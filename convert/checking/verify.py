@@ -110,7 +110,7 @@ def _plan_for(written: Contents, source: str, options: Options, session: Session
     if options.tied is None and not options.all and tied.is_recorded(written.metadata.items(), written.root):
         options = replace(options, tied=Tied.ONCE)
     # Types that were asked for are held to. Otherwise each tensor is judged at the type that it has.
-    asked = options.type or options.tensor_type_rules
+    asked = not options.fit and (options.type or options.tensor_type_rules or options.like)
     if asked:
         return make_plan(source, format_of(written), options, session, whole_set=whole_set)
     types = {name: tensor.dtype for name, tensor in written.root.items()}
@@ -128,6 +128,8 @@ def verify_pair(
     with Session(ignore_checksums=options.ignore_checksums) as session:
         written = _read_output(output, session)
         found: dict[str, TensorStorage] = written.root
+        if options.fit and not options.fit.is_per_weight and session.nbytes > options.fit.amount:
+            verdict.error = f"its {session.nbytes} bytes are larger than --fit {options.fit.text}"
         plan = _plan_for(written, source, options, session, whole_set)
         lacks_matrix = IMATRIX_COUNT in written.metadata and IMATRIX_COUNT not in plan.metadata
         with blame(source):
@@ -147,5 +149,5 @@ def verify_pair(
     if lacks_matrix:
         verdict.warnings.append("it was made with an importance matrix; pass that as --imatrix for a closer check")
     problems = verdict.missing, verdict.extra, verdict.metadata, any(result.problem for result in verdict.tensors)
-    verdict.ok = not any(problems)
+    verdict.ok = not any(problems) and not verdict.error
     return verdict

@@ -7,11 +7,11 @@ from pathlib import Path
 from convert.models.recognise import Model
 from convert.options import Options
 from convert.planning import compose, inputs, layout, naming, tied
+from convert.planning.choosing.chooser import Chooser
+from convert.planning.choosing.sizing import Sizer
 from convert.planning.hints import hints
 from convert.planning.layout import Entry
 from convert.planning.metadata import output_metadata
-from convert.precision.choice import choose_encodings
-from convert.precision.importance import with_importances
 from convert.precision.layers import makes_layers
 from convert.precision.mixes import TypeRequest
 from convert.remarks import Caution, Remark
@@ -20,7 +20,6 @@ from convert.targets.known import target_for
 from convert.targets.target import Target
 from readers.blobs.session import Session
 from readers.errors import blame
-from readers.formats.imatrix import read_imatrix
 from readers.metadata import Metadata
 from readers.schemes.scheme import Scheme
 from readers.tensors.dtypes import DType
@@ -65,12 +64,13 @@ def make_plan(
     session: Session,
     *,
     whole_set: bool = False,
+    opened: inputs.Opened | None = None,
     existing_types: Mapping[str, DType] | None = None,
     existing_layers: Mapping[str, Scheme] | None = None,
 ) -> Plan:
     """`whole_set` takes a shard for all its siblings. The last two are those of an output that is verified."""
     with blame(source):
-        opened = inputs.open_input(source, options, session, whole_set)
+        opened = opened or inputs.open_input(source, options, session, whole_set)
         one_shard = if_one_shard(source, len(session.files))
         draft = compose.join(opened.draft, inputs.open_components(options, session))
         draft = compose.only(draft, options.only)
@@ -78,22 +78,21 @@ def make_plan(
         draft = naming.filtered(draft, options)
         lacks = one_shard or naming.if_blocks_filtered_out(draft)
         draft = naming.renamed(draft, options)
-        target = target_for(options.target, draft.model, format, makes_layers(draft, options, existing_layers or {}))
+        chooser = Chooser(options, format, session, existing_types, existing_layers)
+        has_layers = chooser.makes_layers or makes_layers(draft, options, existing_layers or {})
+        target = target_for(options.target, draft.model, format, has_layers)
         draft = naming.for_target(draft, options, target)
         draft, aliases = tied.stored_once(draft, options.tied)
         inputs.refuse_unreadable(draft)
         session.check_growth(sum(origin.nbytes for weight in draft.weights for origin in weight.inputs))
 
-        chosen = choose_encodings(draft, options, format, target, existing_types, existing_layers)
-        if options.imatrix:
-            matrix = read_imatrix(Path(options.imatrix), session)
-            chosen = with_importances(chosen, draft, matrix, options.imatrix, options.imatrix_prefix)
+        label = target.label(draft.model) if draft.model else None
+        chosen = chooser.chosen(draft, target, Sizer(opened, options, format, label))
 
         entries = layout.lay_out(chosen.planned, format)
         naming.check_names(entries)
         about_names = hints(opened, entries, options)
         about_type = _if_type_not_taken(entries, options.type)
-        label = target.label(draft.model) if draft.model else None
         metadata, about_metadata = output_metadata(opened, entries, options, format, label)
         metadata |= {alias: main for alias, main in aliases.items() if alias not in options.metadata}
         about_names += tied.about_repeats(entries, options.tied)

@@ -145,12 +145,16 @@ def _is_copy_in(existing: Scheme | None, weight: Weight) -> bool:
     )
 
 
-def _each_planned(asker: Asker, format: Format, existing: Mapping[str, Scheme]) -> Iterator[Planned]:
+def _each_planned(
+    asker: Asker, format: Format, existing: Mapping[str, Scheme], given: Mapping[Weight, Planned]
+) -> Iterator[Planned]:
     has_bf16 = any(weight.source_type is DType.BF16 for weight in asker.draft.weights)
     sixteen_bits = DType.BF16 if has_bf16 else DType.F16
     for weight in asker.draft.weights:
         with blame(weight.path, weight.source_name):
-            if _is_copy_in(existing.get(weight.name), weight):
+            if weight in given:
+                planned = given[weight]
+            elif _is_copy_in(existing.get(weight.name), weight):
                 planned = Planned(weight, None, Reason("as in the output"))
             elif request := layer_request(weight, asker, existing):
                 planned = _as_layer(weight, request, asker, format, sixteen_bits)
@@ -175,10 +179,11 @@ def choose_encodings(
     target: Target,
     existing_types: Mapping[str, DType] | None,
     existing_layers: Mapping[str, Scheme] | None = None,
+    given: Mapping[Weight, Planned] | None = None,
 ) -> Chosen:
-    """The last two are those of an output that is being verified."""
+    """The last two are those of an output that is being verified. `given` is from --fit or --like."""
     asker = Asker(draft, options, target, existing_types)
-    planned = list(_each_planned(asker, format, existing_layers or {}))
+    planned = list(_each_planned(asker, format, existing_layers or {}, given or {}))
     spent = _spent_markers(planned, format, target)
     markers = [each.weight.origins[0].left_out(SPENT) for each in planned if each.weight in spent]
     planned = [each for each in planned if each.weight not in spent]

@@ -18,6 +18,7 @@ SAMPLES = {
     "rename": "nothing=x",
     "add_prefix": "x.",
     "type": "f32",
+    "fit": "1MB",
     "tensor_type_rules": "nothing=f16",
     "target": "none",
     "only": "vae",
