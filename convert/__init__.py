@@ -22,6 +22,7 @@ __all__ = [
     "TensorStorage",
     "UsageError",
     "convert",
+    "diff",
     "flatten",
     "inspect",
     "load",
@@ -33,7 +34,7 @@ __all__ = [
 if TYPE_CHECKING:
     from convert.api import Checkpoint, convert, load, open
     from convert.nesting import flatten, unflatten
-    from convert.queries import inspect, verify
+    from convert.queries import diff, inspect, verify
     from convert.report import Report
     from readers.contents import Reader
     from readers.errors import ConvertError, InputError, OutputError, TensorError, UsageError

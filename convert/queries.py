@@ -1,4 +1,4 @@
-"""`inspect` and `verify` for Python. Each gives what its command prints under `--json`."""
+"""`inspect`, `verify` and `diff` for Python. Each gives what its command prints under `--json`."""
 
 import os
 from typing import Any
@@ -37,4 +37,26 @@ def verify(
             raise TypeError(f"verify() got an unexpected keyword argument '{name}'")
     place = None if output is None else os.fspath(output)
     result: dict[str, Any] = plain(verify_any(os.fspath(source), place, Options.parse(options), progress).for_json)
+    return result
+
+
+def diff(
+    a: PathLike,
+    b: PathLike,
+    *,
+    key: str | None = None,
+    all: bool = False,
+    ema: bool = False,
+    threads: int | None = None,
+    ignore_checksums: bool = False,
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    """How far apart two models are. Errors are relative to `a`.
+
+    Raises `InputError`, `TensorError` or `UsageError`.
+    """
+    from convert.checking.diff import diff
+
+    typed = {"key": key, "all": all, "ema": ema, "threads": threads, "ignore_checksums": ignore_checksums}
+    result: dict[str, Any] = plain(diff(os.fspath(a), os.fspath(b), Options.parse(typed), progress))
     return result

@@ -10,6 +10,7 @@ import numpy as np
 from convert.checking import account
 from convert.checking.compare import Comparison, compare
 from convert.checking.metadata import KeyProblem, compare_metadata
+from convert.checking.overall import overall_rmse
 from convert.models.tied_names import Tied
 from convert.options import Options
 from convert.planning import inputs, tied
@@ -57,6 +58,7 @@ class Verdict:
     error: str | None = None
     metadata: list[KeyProblem] = field(default_factory=list)
     unread_files: list[str] = field(default_factory=list)
+    overall_rmse: float | None = None
 
 
 def verify_file(source: str, options: Options, progress: Progress | None) -> Verdict:
@@ -135,6 +137,7 @@ def verify_pair(
         with blame(source):
             with watching_for_zeros([entry.tensor for entry in plan.entries]) as about_zeros:
                 verdict.tensors = compare(plan, found, options.threads, progress, has_unknown_matrix=lacks_matrix)
+            verdict.overall_rmse = overall_rmse(plan, written, output, verdict.tensors, options.threads)
             session.finish_checks()
             verdict.metadata, about_metadata = compare_metadata(plan, written.metadata, options, session)
             verdict.left_behind, about_tensors = account.tensors(plan, options, session)

@@ -58,6 +58,7 @@ def convert(
       convert pickle IN           its pickle, as text
       convert source IN [CLASS]   the Python source that it carries
       convert verify IN [OUT]     check a file, or a conversion
+      convert diff A B            how far apart two models are
       convert batch IN... --out-dir DIR --to safetensors|gguf|folder
     """
     from convert.folders.destination import convert_to
@@ -79,6 +80,7 @@ def inspect(
     source: In,
     tensors: Annotated[bool, typer.Option("--tensors", help="List each tensor, unfolded.")] = False,
     tree: Annotated[bool, typer.Option("--tree", help="Show the saved nesting and its plain values.")] = False,
+    sizes: Annotated[bool, typer.Option("--sizes", help="Show the output's size at each type instead.")] = False,
     **typed: Any,
 ) -> None:
     """Show what a checkpoint holds, without reading its weights.
@@ -87,6 +89,16 @@ def inspect(
     """
     from convert.views import overview
 
+    if sizes:
+        from convert.views import sizes as view
+
+        found, warnings = view.sizes(source, Options.parse(typed))
+        if typed["json"]:
+            terminal.json_result({"source": source, "sizes": found})
+        else:
+            terminal.result(view.lines(found))
+        terminal.warn(warnings)
+        return
     facts = overview.overview(source, Options.parse(typed), tree or typed["json"])
     if typed["json"]:
         terminal.json_result(facts)
@@ -192,6 +204,31 @@ def verify(
     raise typer.Exit(int(not ok))
 
 
+@with_flags(Group.SUBTREE | Group.RUNNING | Group.READING, QUIET | JSON)
+def diff(
+    a: Annotated[str, typer.Argument(metavar="A", help="The source, or the base model.", show_default=False)],
+    b: Annotated[str, typer.Argument(metavar="B", help="What to compare with it.", show_default=False)],
+    tensors: Annotated[bool, typer.Option("--tensors", help="List every tensor that differs.")] = False,
+    **typed: Any,
+) -> None:
+    """Show how far apart two models are: names, shapes, types, each tensor's error and one overall figure.
+
+    The exit status is 0 whenever both could be read.
+
+    Example: convert diff model.safetensors model-q4.gguf
+    """
+    from convert.checking.diff import diff
+    from convert.cli import differences
+
+    with terminal.progress_bar(typed["quiet"]) as progress:
+        found = diff(a, b, Options.parse(typed), progress)
+    if typed["json"]:
+        terminal.json_result(found)
+    else:
+        terminal.result(differences.lines(found, tensors))
+    terminal.warn(found.warnings)
+
+
 @with_flags(_EVERY_GROUP, QUIET | JSON)
 def batch(
     sources: Annotated[list[str], typer.Argument(metavar="IN...", help="Files and folders.", show_default=False)],
@@ -229,5 +266,5 @@ def batch(
 
 
 SUBCOMMANDS: dict[str, Callable[..., None]] = {
-    command.__name__: command for command in (inspect, show, pickle, source, verify, batch)
+    command.__name__: command for command in (inspect, show, pickle, source, verify, diff, batch)
 }

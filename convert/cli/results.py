@@ -48,6 +48,7 @@ def verdict(found: Verdict, brief: bool = False) -> Iterator[str]:
         words = {"copy": "identical", "cast": "exactly rounded", "quantized": "quantized within bounds"}
         detail = ", ".join(f"{checks[check]:,} {text}" for check, text in words.items() if checks[check])
         detail = detail or f"{counted(found.checked, 'small file')} as expected"
+        detail += f"; overall relative RMSE {found.overall_rmse:.4g}" if found.overall_rmse else ""
     names = f"{found.output} against {found.source}" if found.output else found.source
     yield f"OK: {names}: {detail}" if found.ok else f"FAILED: {names}: {counted(len(problems), 'problem')}"
 

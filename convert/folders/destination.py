@@ -29,6 +29,8 @@ class Destination(NamedTuple):
 
 def _default_format(source: str, options: Options) -> str:
     usual = FORMATS[0]
+    if options.like and (its_format := _format_by_suffix(Path(options.like))) not in (None, usual):
+        return next(name for name, format in _BY_NAME.items() if format is its_format)
     for request in options.type_requests:
         if not request.encoding.is_held_by(usual):
             return next(name for name, format in _BY_NAME.items() if request.encoding.is_held_by(format))

@@ -87,7 +87,7 @@ def make_plan(
         session.check_growth(sum(origin.nbytes for weight in draft.weights for origin in weight.inputs))
 
         label = target.label(draft.model) if draft.model else None
-        chosen = chooser.chosen(draft, target, Sizer(opened, options, format, label))
+        chosen = chooser.chosen(draft, target, Sizer(opened, options, format, label, aliases))
 
         entries = layout.lay_out(chosen.planned, format)
         naming.check_names(entries)
