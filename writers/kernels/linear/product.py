@@ -1,0 +1,49 @@
+"""A product of matrices with a short inner axis. Each sum runs from first to last, and each step is rounded.
+
+`right` is in strips of 32 columns, [strips, depth, 32], so that one strip stays in the nearest cache while four
+rows at a time pass it. `left` is the depth and the number of strips, as two floats, and then [rows, depth].
+`count` is the number of rows, a multiple of four.
+"""
+
+from readers.tensors.dtypes import DType
+from writers.kernels.casts import Kernel
+from writers.kernels.lanes import WIDTH, Floats, Pointer, advance, floats, inline, load, store
+
+STRIP = 2 * WIDTH
+
+
+@inline
+def _step(sums: tuple[Floats, Floats], factor: float, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+    # Not fused: numpy then gives the same bytes, and so does a CPU without FMA, at full speed.
+    return sums[0] + low * factor, sums[1] + high * factor
+
+
+@inline
+def _put(out: Pointer, at: int, sums: tuple[Floats, Floats]) -> None:
+    store(out, at, sums[0])
+    store(out, at + WIDTH, sums[1])
+
+
+def multiplier(dtype: DType, weighted: bool) -> Kernel:
+    def kernel(right: Pointer, out: Pointer, left: Pointer, count: int) -> bool:
+        depth, strips = int(left[0]), int(left[1])
+        pitch = strips * STRIP
+        for number in range(strips):
+            strip = advance(right, number * depth * STRIP)
+            for row in range(0, count, 4):
+                factors = advance(left, 2 + row * depth)
+                first = second = third = fourth = (floats(0.0), floats(0.0))
+                for j in range(depth):
+                    low, high = load(strip, j * STRIP), load(strip, j * STRIP + WIDTH)
+                    first = _step(first, factors[j], low, high)
+                    second = _step(second, factors[depth + j], low, high)
+                    third = _step(third, factors[2 * depth + j], low, high)
+                    fourth = _step(fourth, factors[3 * depth + j], low, high)
+                at = row * pitch + number * STRIP
+                _put(out, at, first)
+                _put(out, at + pitch, second)
+                _put(out, at + 2 * pitch, third)
+                _put(out, at + 3 * pitch, fourth)
+        return True
+
+    return kernel
