@@ -114,6 +114,11 @@ class Table:
         self.rows = rows
         self._by_start = {start: (row, piece) for row in rows for piece, start in enumerate(_sides(row)[0])}
 
+    @property
+    def words(self) -> set[str]:
+        """Every part of a name that it knows, on either side."""
+        return {word for row in self.rows for names in _sides(row) for name in names for word in name.split(".")}
+
     def reversed(self) -> "Table":
         return Table(*map(_reversed, self.rows))
 

@@ -1,0 +1,188 @@
+"""A LoRA file as patches: for each tensor of a model, what is to be done to it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from convert.lora.config import Config
+from convert.lora.keys import Slot, is_pefts, module_and_slot
+from convert.weights import Weight
+from readers.errors import InputError, TensorError, blame
+from readers.tensors.tensor import Shape, TensorStorage
+from readers.tensors.values import values
+
+
+class Kind(Enum):
+    LORA = "LoRA"
+    LOHA = "LoHa"
+    LOKR = "LoKr"
+    DIFFERENCE = "difference"
+    REPLACEMENT = "replacement"
+
+
+@dataclass(frozen=True, eq=False)
+class Patch:
+    """Adds `scale` times what its tensors multiply to, to a module's weight or bias."""
+
+    module: str
+    kind: Kind
+    tensors: Mapping[Slot, Weight]
+    scale: float = 1.0
+    is_bias: bool = False
+    is_transposed: bool = False  # for a weight that is stored [inputs, outputs], as a table or GPT-2's are
+
+    def __getitem__(self, slot: Slot) -> TensorStorage:
+        return self.tensors[slot].values
+
+    def __contains__(self, slot: Slot) -> bool:
+        return slot in self.tensors
+
+    def check(self) -> None:
+        """Raises `InputError` if a tensor is missing, or does not go with the others."""
+        with blame(tensor=self.module):
+            _shape(self)
+
+    @property
+    def keys(self) -> list[str]:
+        return [weight.name for weight in self.tensors.values()]
+
+    @property
+    def rank(self) -> int | None:
+        """None where nothing is factored."""
+        slot = next((slot for slot in _RANKS if slot in self), None)
+        return self[slot].shape[0] if slot and self[slot].shape else None
+
+    @property
+    def shape(self) -> Shape:
+        """Rows and columns of what it adds."""
+        with blame(tensor=self.module):
+            return _shape(self)[:: -1 if self.is_transposed else 1]
+
+
+@dataclass(frozen=True)
+class Adapter:
+    patches: Sequence[Patch]
+    unknown_keys: Sequence[str]
+    config: Config | None
+
+
+_RANKS = (Slot.DOWN, Slot.HADA_1_B, Slot.KRON_2_B, Slot.KRON_1_B)
+_SLOTS = {
+    Kind.LORA: (Slot.DOWN, Slot.UP, Slot.CORE),
+    Kind.LOHA: (Slot.HADA_1_A, Slot.HADA_1_B, Slot.HADA_1_CORE, Slot.HADA_2_A, Slot.HADA_2_B, Slot.HADA_2_CORE),
+    Kind.LOKR: (Slot.KRON_1, Slot.KRON_1_A, Slot.KRON_1_B, Slot.KRON_2, Slot.KRON_2_A, Slot.KRON_2_B, Slot.KRON_2_CORE),
+}
+
+
+def _matrix_shape(tensor: TensorStorage) -> tuple[int, int]:
+    """With every axis after the first as one."""
+    return tensor.shape[0] if tensor.shape else 1, math.prod(tensor.shape[1:])
+
+
+def _product_shape(patch: Patch, left: Slot, right: Slot, core: Slot | None = None) -> tuple[int, int]:
+    if left not in patch or right not in patch:
+        raise InputError(f"it lacks {left if left not in patch else right}; the LoRA is incomplete, so get it again")
+    rows, inner = _matrix_shape(patch[left])
+    depth, columns = _matrix_shape(patch[right])
+    expected: Shape = (depth,)
+    if core and core in patch:
+        if core is not Slot.CORE:  # LyCORIS then stores its left factor the other way round
+            rows, inner = inner, rows
+        expected, columns = (inner, depth), columns * math.prod(patch[core].shape[2:])
+    found = patch[core].shape[:2] if core and core in patch else (inner,)
+    if found != expected or not depth:
+        raise InputError(f"{left} and {right} have different ranks; the LoRA is damaged, so get it again")
+    return rows, columns
+
+
+def _kronecker_shape(patch: Patch, whole: Slot, left: Slot, right: Slot, core: Slot | None = None) -> tuple[int, int]:
+    return _matrix_shape(patch[whole]) if whole in patch else _product_shape(patch, left, right, core)
+
+
+def _shape(patch: Patch) -> tuple[int, int]:
+    if patch.kind is Kind.LORA:
+        return _product_shape(patch, Slot.UP, Slot.DOWN, Slot.CORE)
+    if patch.kind is Kind.LOHA:
+        first = _product_shape(patch, Slot.HADA_1_A, Slot.HADA_1_B, Slot.HADA_1_CORE)
+        if first != _product_shape(patch, Slot.HADA_2_A, Slot.HADA_2_B, Slot.HADA_2_CORE):
+            raise InputError("its two products have different shapes; the LoRA is damaged, so get it again")
+        return first
+    if patch.kind is Kind.LOKR:
+        outer = _kronecker_shape(patch, Slot.KRON_1, Slot.KRON_1_A, Slot.KRON_1_B)
+        inner = _kronecker_shape(patch, Slot.KRON_2, Slot.KRON_2_A, Slot.KRON_2_B, Slot.KRON_2_CORE)
+        return outer[0] * inner[0], outer[1] * inner[1]
+    (only,) = patch.tensors.values()
+    return _matrix_shape(only.values)
+
+
+def _scalar(weight: Weight) -> float:
+    number = float(values(weight.values)[0]) if weight.values.count == 1 else math.nan
+    if not math.isfinite(number):
+        raise InputError("it is not one finite number; the LoRA is damaged, so get it again", tensor=weight.name)
+    return number
+
+
+def _scale(patch: Patch, slots: Mapping[Slot, Weight], config: Config | None) -> float:
+    if Slot.SCALE in slots:
+        return _scalar(slots[Slot.SCALE])
+    if Slot.ALPHA in slots:
+        return _scalar(slots[Slot.ALPHA]) / patch.rank if patch.rank else 1.0
+    if (
+        config
+        and (alpha := config.alpha(patch.module)) is not None
+        and (rank := patch.rank or config.rank(patch.module))
+    ):
+        return alpha / (math.sqrt(rank) if config.is_rank_stabilized(patch.module) else rank)
+    return 1.0
+
+
+def _factored(module: str, slots: Mapping[Slot, Weight], config: Config | None) -> Iterator[Patch]:
+    is_table = Slot.TABLE_DOWN in slots or Slot.TABLE_UP in slots
+    if is_table:
+        slots = {{Slot.TABLE_DOWN: Slot.DOWN, Slot.TABLE_UP: Slot.UP}.get(slot, slot): x for slot, x in slots.items()}
+    for kind, own in _SLOTS.items():
+        if not slots.keys().isdisjoint(own):
+            tensors = {slot: x for slot, x in slots.items() if slot in (*own, Slot.MAGNITUDE, Slot.ALPHA, Slot.SCALE)}
+            patch = Patch(
+                module, kind, tensors, is_transposed=is_table or bool(config and config.is_transposed(module))
+            )
+            yield (patch := replace(patch, scale=_scale(patch, slots, config)))
+            if Slot.UP_BIAS in slots:
+                yield Patch(module, Kind.DIFFERENCE, {Slot.DIFFERENCE: slots[Slot.UP_BIAS]}, patch.scale, is_bias=True)
+
+
+def _patches(module: str, slots: Mapping[Slot, Weight], config: Config | None) -> Iterator[Patch]:
+    """Replacements go first, since the other patches were trained on top of them."""
+    if set(slots) == {Slot.SCALE}:  # no factor's scale, but that of one of Flux's norms
+        yield Patch(f"{module}.scale", Kind.REPLACEMENT, {Slot.REPLACEMENT: slots[Slot.SCALE]})
+    for slot in (Slot.REPLACEMENT, Slot.BIAS_REPLACEMENT):
+        if slot in slots:
+            yield Patch(
+                module, Kind.REPLACEMENT, {Slot.REPLACEMENT: slots[slot]}, is_bias=slot is Slot.BIAS_REPLACEMENT
+            )
+    yield from _factored(module, slots, config)
+    for slot in (Slot.DIFFERENCE, Slot.BIAS_DIFFERENCE):
+        if slot in slots:
+            yield Patch(module, Kind.DIFFERENCE, {Slot.DIFFERENCE: slots[slot]}, is_bias=slot is Slot.BIAS_DIFFERENCE)
+
+
+def read_adapter(weights: Sequence[Weight], config: Config | None) -> Adapter:
+    """Reads each alpha, and no other values."""
+    modules: dict[str, dict[Slot, Weight]] = defaultdict(dict)
+    for weight in weights:
+        if found := module_and_slot(weight.name):
+            module, slot = found
+            if (other := modules[module].setdefault(slot, weight)) is not weight:
+                cause = f"{other.name} has the same place, so the file holds several adapters; save one alone"
+                raise TensorError(cause, tensor=weight.name)
+    patches = [patch for module, slots in modules.items() for patch in _patches(module, slots, config)]
+    used = {key for patch in patches for key in patch.keys}
+    return Adapter(patches, [weight.name for weight in weights if weight.name not in used], config)
+
+
+def lacks_alpha(adapter: Adapter) -> bool:
+    """PEFT keeps alpha only in its configuration, so without that a patch's strength is a guess."""
+    factored = (patch for patch in adapter.patches if patch.rank and is_pefts(patch.module))
+    return adapter.config is None and any(Slot.ALPHA not in patch for patch in factored)

@@ -1,0 +1,144 @@
+"""What a LoRA's key says: which module of which component, and which of a patch's tensors."""
+
+import re
+from enum import StrEnum
+from typing import NamedTuple
+
+from readers.errors import TensorError
+
+
+class Slot(StrEnum):
+    """A tensor's place in a patch. Each value is the suffix that both loaders know it by."""
+
+    DOWN = "lora_down.weight"
+    UP = "lora_up.weight"
+    CORE = "lora_mid.weight"
+    HADA_1_A = "hada_w1_a"
+    HADA_1_B = "hada_w1_b"
+    HADA_1_CORE = "hada_t1"
+    HADA_2_A = "hada_w2_a"
+    HADA_2_B = "hada_w2_b"
+    HADA_2_CORE = "hada_t2"
+    KRON_1 = "lokr_w1"
+    KRON_1_A = "lokr_w1_a"
+    KRON_1_B = "lokr_w1_b"
+    KRON_2 = "lokr_w2"
+    KRON_2_A = "lokr_w2_a"
+    KRON_2_B = "lokr_w2_b"
+    KRON_2_CORE = "lokr_t2"
+    ALPHA = "alpha"
+    MAGNITUDE = "dora_scale"
+    DIFFERENCE = "diff"
+    BIAS_DIFFERENCE = "diff_b"
+    REPLACEMENT = "set_weight"
+    # These have no form that both take.
+    BIAS_REPLACEMENT = "set_bias"
+    UP_BIAS = "lora_up.bias"
+    TABLE_DOWN = "lora_embedding_A"
+    TABLE_UP = "lora_embedding_B"
+    SCALE = "scale"
+
+
+_ADAPTER = r"(?:\.(?!weight|bias|alpha)\w+)?"  # PEFT's name for it, such as `default`
+_OLD_DIFFUSERS = r"[._]lora(?:_linear_layer)?\."
+_OTHER_SPELLINGS = {
+    Slot.DOWN: rf"\.lora_A{_ADAPTER}(?:\.weight)?|{_OLD_DIFFUSERS}down\.weight",
+    Slot.UP: rf"\.lora_B{_ADAPTER}(?:\.weight)?|{_OLD_DIFFUSERS}up\.weight",
+    Slot.UP_BIAS: rf"\.lora_B{_ADAPTER}\.bias",
+    Slot.TABLE_DOWN: rf"\.lora_embedding_A{_ADAPTER}",
+    Slot.TABLE_UP: rf"\.lora_embedding_B{_ADAPTER}",
+    Slot.MAGNITUDE: rf"\.lora_magnitude_vector{_ADAPTER}(?:\.weight)?",
+    Slot.ALPHA: rf"{_OLD_DIFFUSERS}down\.weight\.alpha",
+    Slot.DIFFERENCE: r"\.w_norm",
+    Slot.BIAS_DIFFERENCE: r"\.b_norm",
+}
+_SUFFIX = re.compile(
+    "|".join(rf"(?P<{slot.name}>(?:\.{re.escape(slot)}|{_OTHER_SPELLINGS.get(slot, '(?!)')})$)" for slot in Slot)
+)
+_REFUSED = {
+    "OFT or BOFT": re.compile(r"\.(oft_blocks|oft_diag|oft_[Rr]|boft_[Rs])\b"),
+    "GLoRA": re.compile(r"\.[ab][12]\.weight$"),
+    "(IA)3": re.compile(r"\.(ia3_l|on_input)$"),
+    "AdaLoRA": re.compile(r"\.lora_E\b"),
+    "VeRA": re.compile(r"\.vera_(lambda_[bd]|[AB])\b"),
+    "prompt tuning": re.compile(r"^prompt_embeddings$"),
+    "trainable tokens": re.compile(r"\.trainable_tokens_delta\b"),
+    "a patch that widens its weight": re.compile(r"\.reshape_weight$"),
+}
+# PEFT saves these whole: modules that it trained in full, and the tables and biases of those that it adapts.
+_PEFT_PREFIX = "base_model.model."
+_WHOLE = re.compile(
+    rf"(?P<module>{re.escape(_PEFT_PREFIX)}.+?)(\.base_layer|\.modules_to_save{_ADAPTER})?\.(?P<leaf>weight|bias)"
+)
+_XLABS = re.compile(r"(?P<block>(?:double|single)_blocks\.\d+)\.processor\.(?P<layer>\w+)\.(?P<factor>down|up)\.weight")
+_XLABS_LAYERS = {
+    "qkv_lora1": "img_attn.qkv",
+    "proj_lora1": "img_attn.proj",
+    "qkv_lora2": "txt_attn.qkv",
+    "proj_lora2": "txt_attn.proj",
+    "qkv_lora": "linear1_qkv",
+    "proj_lora": "linear2",
+}
+
+
+def module_and_slot(key: str) -> tuple[str, Slot] | None:
+    """Raises `TensorError` for a kind of adapter that we do not apply."""
+    for kind, pattern in _REFUSED.items():
+        if pattern.search(key):
+            cause = f"this is {kind}, which is not merged; merge it with the library that trained it, and convert that"
+            raise TensorError(cause, tensor=key)
+    if (found := _XLABS.fullmatch(key)) and found["layer"] in _XLABS_LAYERS:
+        return f"{found['block']}.{_XLABS_LAYERS[found['layer']]}", Slot[found["factor"].upper()]
+    if found := _SUFFIX.search(key):
+        return key[: found.start()], Slot[str(found.lastgroup)]
+    if found := _WHOLE.fullmatch(key):
+        return found["module"], Slot.REPLACEMENT if found["leaf"] == "weight" else Slot.BIAS_REPLACEMENT
+    return None
+
+
+class Address(NamedTuple):
+    """`encoders` are the components that a text encoder's key may mean, the likeliest first; none means the model."""
+
+    encoders: tuple[str, ...]
+    path: str
+    is_flat: bool  # its dots were written as underscores
+
+
+_FIRST, _SECOND, _THIRD = ("clip_l", "t5xxl", "llm"), ("clip_g", "t5xxl"), ("t5xxl",)
+_ENCODER_PREFIXES = {
+    "lora_te_": _FIRST,
+    "lora_te1_": _FIRST,
+    "lora_te2_": _SECOND,
+    "lora_te3_": _THIRD,
+    "text_encoder.": _FIRST,
+    "text_encoder_2.": _SECOND,
+    "text_encoder_3.": _THIRD,
+}
+_COMFYUI_ENCODER = re.compile(r"text_encoders\.(?P<name>\w+)\.transformer\.")
+_COMFYUI_NAMES = {"clip_l": "clip_l", "clip_h": "clip_l", "clip_g": "clip_g", "t5xxl": "t5xxl", "umt5xxl": "t5xxl"}
+_FLAT_PREFIX = re.compile(r"lora_unet__?|lora_transformer_|lycoris_")
+_DOTTED_PREFIX = re.compile(
+    rf"(unet\.|transformer\.)?{re.escape(_PEFT_PREFIX)}|(model\.)?diffusion_model\.|unet\.|transformer\."
+)
+
+
+def _without_processor(path: str) -> str:
+    """Old diffusers kept a LoRA in each attention's processor."""
+    return re.sub(r"\.to_out$", ".to_out.0", path.replace(".processor.", ".")) if ".processor.to_" in path else path
+
+
+def address_of(module: str) -> Address:
+    for prefix, encoders in _ENCODER_PREFIXES.items():
+        if module.startswith(prefix):
+            return Address(encoders, module.removeprefix(prefix), prefix.endswith("_"))
+    if found := _COMFYUI_ENCODER.match(module):
+        return Address((_COMFYUI_NAMES.get(found["name"], "llm"),), module[found.end() :], False)
+    if found := _FLAT_PREFIX.match(module):
+        return Address((), module[found.end() :], True)
+    found = _DOTTED_PREFIX.match(module)
+    return Address((), _without_processor(module[found.end() if found else 0 :]), False)
+
+
+def is_pefts(module: str) -> bool:
+    """Such a file has its alpha only in adapter_config.json."""
+    return module.startswith(_PEFT_PREFIX)

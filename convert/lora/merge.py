@@ -1,0 +1,157 @@
+"""The pass that merges LoRAs into a model's weights. No values are read until the output is written."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from convert.lora.adapter import Adapter, Kind, Patch, lacks_alpha
+from convert.lora.bases import likely_base
+from convert.lora.files import name_of
+from convert.lora.keys import Slot, is_pefts
+from convert.lora.patched import Patcher
+from convert.lora.sites import Site, Sites
+from convert.remarks import Caution, Note, Remark
+from convert.weights import Draft, Origin, Weight
+from readers.errors import TensorError, blame
+from readers.tensors.dtypes import DType
+from readers.tensors.rows import reshaped, rows_of, stacked
+from readers.tensors.tensor import TensorStorage
+from readers.text import counted, listed
+from writers.encodings.products import KERNEL_PRODUCTS
+from writers.encodings.rows import encoding_of
+
+
+@dataclass(frozen=True)
+class Lora:
+    path: str
+    strength: float
+    adapter: Adapter
+
+    @property
+    def name(self) -> str:
+        return name_of(self.path)
+
+
+@dataclass(frozen=True)
+class Merged:
+    """What one LoRA did: the weights that it changed, each by its first input tensor, and the keys that found none."""
+
+    lora: Lora
+    changed: set[Origin]
+    left_over: Sequence[str]
+
+
+def _seems(adapter: Adapter) -> str:
+    base = likely_base(adapter)
+    return f"it seems to be for {base}" if base else f"its first module is {adapter.patches[0].module}"
+
+
+def _site_shape(site: Site, weights: Mapping[str, Weight]) -> tuple[int, int]:
+    return sum(rows.length for rows in site), math.prod(weights[site[0].name].shape[1:])
+
+
+def _fitted(patch: Patch, site: Site, weights: Mapping[str, Weight], adapter: Adapter) -> Patch:
+    wanted = _site_shape(site, weights)
+    # PEFT's one setting is for a model's Conv1D layers, and it turns that off for any others.
+    turned = replace(patch, is_transposed=not patch.is_transposed)
+    for candidate in (patch, turned) if patch.kind is Kind.LORA and is_pefts(patch.module) else (patch,):
+        if candidate.shape == wanted:
+            return candidate
+    model = weights[site[0].name]
+    raise TensorError(
+        f"it is {list(patch.shape)} where {model.source_name} has {list(wanted)}, so this is a LoRA for another model; "
+        f"{_seems(adapter)}",
+        tensor=patch.module,
+    )
+
+
+class _Merger:
+    def __init__(self, draft: Draft, compiled: bool) -> None:
+        self.weights = {weight.name: weight for weight in draft.weights}
+        self._compiled = compiled
+        self._patcher = Patcher(compiled)
+
+    def _as_float32(self, weight: Weight) -> TensorStorage:
+        weight.require_values("get the unquantized model to merge a LoRA into")
+        if not weight.values.dtype.is_real:
+            raise TensorError(
+                f"a LoRA cannot change {weight.values.dtype} values", path=weight.path, tensor=weight.name
+            )
+        (tensor,) = encoding_of(DType.F32).encode(weight.values, self._compiled)
+        return tensor
+
+    def apply(self, patch: Patch, site: Site, strength: float) -> None:
+        before = stacked([rows_of(self._as_float32(self.weights[name]), first, length) for name, first, length in site])
+        if patch.kind is Kind.REPLACEMENT:
+            after = reshaped(self._as_float32(patch.tensors[Slot.REPLACEMENT]), before.shape)
+        else:
+            after = self._patcher.patched(before, patch, strength)
+        done = 0
+        for name, first, length in site:
+            weight = self.weights[name]
+            old, end = self._as_float32(weight), first + length
+            runs = [rows_of(old, 0, first), rows_of(after, done, length), rows_of(old, end, old.shape[0] - end)]
+            self.weights[name] = replace(weight, values=stacked([run for run in runs if run.count]), stored=None)
+            done += length
+
+
+def _multiplications(lora: Lora) -> int:
+    with blame(lora.path):
+        return sum(math.prod(patch.shape) * (patch.rank or 1) for patch in lora.adapter.patches)
+
+
+def _merge(lora: Lora, sites: Sites, merger: _Merger, draft: Draft) -> Merged:
+    adapter, left_over = lora.adapter, list(lora.adapter.unknown_keys)
+    changed: set[Origin] = set()
+    if not any(patch.kind is not Kind.REPLACEMENT for patch in adapter.patches):
+        raise TensorError(
+            f"this is no LoRA: its names are {listed(left_over or adapter.patches[0].keys, 2)}; check --lora"
+        )
+    if method := adapter.config and adapter.config.changed_its_base:
+        cause = f"it was trained on a base that {method} had changed; have PEFT save it as a plain LoRA"
+        raise TensorError(cause)
+    placed = [(patch, sites.of(patch)) for patch in adapter.patches]
+    if not any(site for patch, site in placed if patch.kind is not Kind.REPLACEMENT):
+        model = f" ({draft.model})" if draft.model else ""
+        raise TensorError(f"none of its modules is in the model{model}; {_seems(adapter)}")
+    for patch, site in placed:
+        if site is None:
+            left_over += patch.keys
+            continue
+        patch = _fitted(patch, site, merger.weights, adapter)
+        if lora.strength:
+            merger.apply(patch, site, lora.strength)
+            changed.update(merger.weights[rows.name].origins[0] for rows in site)
+    return Merged(lora, changed, left_over)
+
+
+def merge_loras(draft: Draft, loras: Sequence[Lora]) -> tuple[Draft, list[Merged]]:
+    """In order, before any filter or renaming, so that each finds the whole model."""
+    if not loras:
+        return draft, []
+    compiled = sum(map(_multiplications, loras)) >= KERNEL_PRODUCTS
+    sites, merger, results = Sites(draft), _Merger(draft, compiled), []
+    originals = dict(merger.weights)
+    for lora in loras:
+        with blame(lora.path):
+            results.append(_merge(lora, sites, merger, draft))
+    patched = {originals[name]: weight for name, weight in merger.weights.items()}
+    return draft.holding(patched.get(weight, weight) for weight in draft.weights), results
+
+
+def about_merging(results: Sequence[Merged], final: Draft) -> Iterator[Remark]:
+    """`final` has the weights that the output holds."""
+    kept = {origin for weight in final.weights for origin in weight.origins} if results else set()
+    for merged in results:
+        lora = merged.lora
+        count = sum(not merged.changed.isdisjoint(weight.origins) for weight in final.weights)
+        yield Note(f"{lora.name} at strength {lora.strength:g} changed {counted(count, 'weight')}")
+        if removed := len(merged.changed - kept):
+            yield Note(f"{lora.name} also fits {counted(removed, 'weight')} that the output does not hold")
+        if merged.left_over:
+            keys = f"{counted(len(merged.left_over), 'key')} of {lora.name}"
+            yield Caution(f"the model has no place for {keys}, left out: {listed(merged.left_over, 3)}")
+        if lacks_alpha(lora.adapter):
+            yield Caution(
+                f"{lora.name} is PEFT's, and has no adapter_config.json beside it; alpha is taken to be the rank"
+            )

@@ -1,0 +1,141 @@
+"""Where in a model a LoRA's module is, under any spelling of either's names.
+
+Underscores cannot be turned back into dots, so every name of the model is spelled out, and looked up flat.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from convert.lora.adapter import Patch
+from convert.lora.keys import address_of
+from convert.models.name_table import Fuse, Rename, Reshape, Split, Swap, Table
+from convert.models.parts import DIFFUSION
+from convert.models.recognise import recognise
+from convert.weights import Draft, Weight
+
+
+class Rows(NamedTuple):
+    """A range of a weight's rows. `name` is the weight's, which outlasts the patches that replace it."""
+
+    name: str
+    first: int
+    length: int
+
+
+Site: TypeAlias = tuple[Rows, ...]  # end to end, these are the tensor that the LoRA was trained on
+
+_FROM_THE_BLOCKS = re.compile(r"[^.]+\.\d+\..*|[^.]+\.[^.]+$")
+
+
+def _flat(name: str) -> str:
+    return name.replace(".", "_")
+
+
+def _whole(weight: Weight) -> Rows:
+    return Rows(weight.name, 0, weight.shape[0])
+
+
+def _respelled(weights: Mapping[str, Weight], table: Table) -> Iterator[tuple[str, Site]]:
+    """The model's tensors as they would be after the table."""
+    pieces: dict[tuple[str, int], dict[int, Rows]] = defaultdict(dict)
+    for name, weight in weights.items():
+        if (match := table.match(name)) is None:
+            continue
+        rows = _whole(weight)
+        match match.row:
+            case Rename() | Reshape():
+                yield match.names[0], (rows,)
+            case Swap():
+                half = rows.length // 2
+                yield match.names[0], (Rows(rows.name, half, rows.length - half), Rows(rows.name, 0, half))
+            case Fuse() as row:
+                pieces[match.names[0], len(row.pieces)][match.piece] = rows
+            case Split() as row:
+                shares = row.shares or (1,) * len(row.pieces)
+                unit = rows.length // sum(shares)
+                for index, piece in enumerate(match.names):
+                    yield piece, (Rows(rows.name, unit * sum(shares[:index]), unit * shares[index]),)
+    for (name, count), found in pieces.items():
+        if len(found) == count:
+            yield name, tuple(found[index] for index in range(count))
+
+
+def _spellings(weights: Mapping[str, Weight]) -> Iterator[tuple[str, Site]]:
+    """Of one component, the model's own first."""
+    for name, weight in weights.items():
+        yield name, (_whole(weight),)
+    shapes = {name: weight.shape for name, weight in weights.items()}
+    if (model := recognise(shapes)) is None:
+        return
+    if model.translation:
+        yield from _respelled(weights, model.translation(shapes))
+    else:
+        for translation in dict.fromkeys(sign.translation for sign in model.family.signs if sign.translation):
+            yield from _respelled(weights, translation(shapes).reversed())
+
+
+class _Component:
+    def __init__(self, weights: Mapping[str, Weight]) -> None:
+        self._sites: dict[str, Site] = {}
+        self._by_ending: dict[str, list[str]] = defaultdict(list)
+        for name, site in _spellings(weights):
+            if self._sites.setdefault(_flat(name), site) is site and (ending := _FROM_THE_BLOCKS.search(name)):
+                self._by_ending[_flat(ending[0])].append(name)
+
+    def find(self, name: str) -> Site | None:
+        return self._sites.get(_flat(name))
+
+    def find_by_ending(self, name: str, is_flat: bool) -> Site | None:
+        """transformers saves a model with or without its outer levels, and has moved some between versions."""
+        flat = _flat(name)
+        starts = [0, *(found.end() for found in re.finditer("_" if is_flat else r"\.", name))]
+        candidates = next(filter(None, (self._by_ending.get(flat[start:]) for start in starts)), [])
+        words = set(flat.split("_"))
+        shared = {candidate: len(words & set(_flat(candidate).split("_"))) for candidate in candidates}
+        best = [candidate for candidate in candidates if shared[candidate] == max(shared.values())]
+        return self.find(best[0]) if len(best) == 1 else None
+
+
+class Sites:
+    def __init__(self, draft: Draft) -> None:
+        parts: dict[str | None, dict[str, Weight]] = defaultdict(dict)
+        for weight in draft.weights:
+            if weight.shape and weight.values.count:
+                part, name = draft.model.part_of(weight.name) if draft.model else (None, weight.name)
+                parts[part][name] = weight
+        self._parts = {part: _Component(weights) for part, weights in parts.items()}
+        # A file with one component, or with none that we know, is all that any key can mean.
+        named = [part for part in parts if part is not None]
+        self._main = DIFFUSION if DIFFUSION in parts else named[0] if len(named) == 1 else None
+
+    def _candidates(self, encoders: Sequence[str]) -> list[str | None]:
+        if not encoders or self._main is None:
+            return [self._main]
+        return list(encoders)
+
+    def of(self, patch: Patch) -> Site | None:
+        encoders, path, is_flat = address_of(patch.module)
+        # ComfyUI's name for Q, K and V alone, where Flux's single blocks fuse them with more.
+        is_first_rows = path.endswith("linear1_qkv")
+        path = path.removesuffix("_qkv") if is_first_rows else path
+        names = [f"{path}.bias"] if patch.is_bias else [f"{path}.weight", path, f"{path}.scale"]
+        for part in self._candidates(encoders):
+            if (component := self._parts.get(part)) is None:
+                continue
+            site = next(filter(None, map(component.find, names)), None)
+            if site is None and part != DIFFUSION:
+                site = component.find_by_ending(names[0], is_flat)
+            if site:
+                return _first_rows(site, patch.shape[0]) if is_first_rows else site
+        return None
+
+
+def _first_rows(site: Site, count: int) -> Site:
+    found = []
+    for rows in site:
+        if count > 0:
+            found.append(rows._replace(length=min(rows.length, count)))
+        count -= rows.length
+    return tuple(found)
