@@ -1,5 +1,7 @@
 """From what was typed for an option to its value."""
 
+import math
+import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -9,6 +11,7 @@ from readers.errors import UsageError
 from readers.metadata import describes_bytes
 
 _SIZE = re.compile(r"\s*(?P<number>\d+\.?\d*)\s*(?:(?P<prefix>[kmgt])(?P<binary>i?))?b?\s*", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
 _POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 MOST_THREADS = 256
 
@@ -21,6 +24,31 @@ class Renaming(NamedTuple):
 class TypeRule(NamedTuple):
     pattern: re.Pattern[str]
     request: TypeRequest
+
+
+class LoraFile(NamedTuple):
+    path: str
+    strength: float
+
+
+def _lora_file(typed: Any) -> LoraFile:
+    if isinstance(typed, tuple):
+        path, strength = os.fspath(typed[0]), typed[1]
+    else:
+        path, strength = os.fspath(typed), 1.0
+        before, _, after = path.rpartition(":")
+        if before and not os.path.lexists(path) and (_NUMBER.fullmatch(after) or os.path.lexists(before)):
+            path, strength = before, after
+    if not _NUMBER.fullmatch(str(strength)) or not math.isfinite(float(strength)):
+        raise UsageError(f"--lora takes FILE or FILE:STRENGTH, with a number such as 0.8; not '{strength}'")
+    return LoraFile(path, float(strength))
+
+
+def lora_files(typed: Any) -> tuple[LoraFile, ...]:
+    """From Python, also pairs of a path and a strength, or a mapping."""
+    if isinstance(typed, str | os.PathLike):
+        typed = [typed]
+    return tuple(map(_lora_file, typed.items() if isinstance(typed, Mapping) else typed))
 
 
 def strings(typed: str | Iterable[str]) -> tuple[str, ...]:

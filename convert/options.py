@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self, get_args
 from convert import option_values as values
 from convert.models import tied_names
 from convert.models.parts import DIFFUSION, JOINABLE, PARTS
-from convert.option_values import Renaming, TypeRule
+from convert.option_values import LoraFile, Renaming, TypeRule
 from convert.precision.fit.budget import Budget, parse_budget
 from convert.precision.mixes import REQUESTS, TypeRequest
 from convert.targets.known import AUTO, TARGETS
@@ -44,6 +44,12 @@ class Option:
     choices: Collection[str] = ()  # for completion
     is_input: bool = False  # a file that is read
     changes_output: bool = True  # so one that is forgotten makes a batch convert again, and never skip wrongly
+
+    def with_paths(self, value: Any, change: Callable[[str], Any]) -> Any:
+        """An input's parsed value, with each path in it changed."""
+        if isinstance(value, tuple):
+            return tuple(each._replace(path=change(each.path)) for each in value)
+        return change(value)
 
 
 def _repeatable(group: Group, help: str, value: str, parse: Callable[[Any], Any] = values.strings) -> Option:
@@ -137,6 +143,17 @@ class Options:
     clip_g: Annotated[str | None, _component("clip_g")] = None
     t5xxl: Annotated[str | None, _component("t5xxl")] = None
     llm: Annotated[str | None, _component("llm")] = None
+    lora: Annotated[
+        tuple[LoraFile, ...],
+        Option(
+            Group.CONTENT,
+            "Merge this LoRA in, or a PEFT folder. Repeatable.",
+            "FILE[:STRENGTH]",
+            values.lora_files,
+            typed_as=list[str],
+            is_input=True,
+        ),
+    ] = ()
     only: Annotated[
         str | None,
         Option(

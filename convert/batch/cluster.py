@@ -97,7 +97,9 @@ def on_cluster(address: str, typed: Mapping[str, Any]) -> Iterator[Start]:
         raise OutputError(f"no Dask scheduler answers ({error}); check the address", path=address) from None
     # A worker has a folder of its own.
     inputs = {
-        name: os.path.abspath(typed[name]) for name, option in OPTIONS.items() if option.is_input and typed.get(name)
+        name: option.with_paths(option.parse(typed[name]), os.path.abspath)
+        for name, option in OPTIONS.items()
+        if option.is_input and typed.get(name)
     }
     batch = uuid.uuid4().hex
     with client:

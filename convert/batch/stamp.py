@@ -62,7 +62,7 @@ def _described(options: Options) -> dict[str, Any]:
     for name, option in OPTIONS.items():
         value = getattr(options, name)
         if option.changes_output and value != getattr(defaults, name):
-            described[name] = True if option.is_input else value
+            described[name] = option.with_paths(value, lambda _: True) if option.is_input else value
     return described
 
 

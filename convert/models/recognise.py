@@ -13,7 +13,7 @@ from convert.models.name_table import Translation
 from convert.models.parts import DIFFUSION, DIFFUSION_PREFIXES, PARTS
 from readers.tensors.tensor import Shape
 
-_LORA = re.compile(r"[._]lora[._](down|up|A|B)\b|\.(hada_w|lokr_w)[12]|\.diff(_b)?$")
+_LORA = re.compile(r"[._]lora([12]|_linear_layer|_embedding)?[._](down|up|A|B)\b|\.(hada_w|lokr_w)[12]|\.diff(_b)?$")
 _LLAMA = re.compile(r"token_embd\.weight$|(enc\.|dec\.|v\.)?blk\.\d")
 _CLIP_WIDTHS = (768, 1024, 1280)
 _WRAPPERS = ("", "module.", "_orig_mod.")

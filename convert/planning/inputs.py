@@ -4,7 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from convert.lora.adapter import Adapter, read_adapter
+from convert.lora.files import config_of, weights_path
+from convert.lora.keys import is_pefts
+from convert.lora.merge import Lora
 from convert.models.parts import SENTENCEPIECE, TEKKEN
+from convert.option_values import LoraFile
 from convert.options import Options
 from convert.planning import compose
 from convert.planning.checkpoint import weights_of
@@ -108,6 +113,22 @@ def with_tokenizer(draft: Draft, options: Options, session: Session) -> Draft:
     tensor = TensorStorage(name, DType.U8, (file.size,), Contiguous(file, DType.U8, 0))
     weight = Weight(name, tensor, (Origin(path, name, 0, tensor.dtype, tensor.nbytes),), tensor)
     return draft.without(lambda old: "replaced by --tokenizer" if old.name == name else None) + Draft((weight,))
+
+
+def adapter_of(source: str, contents: Contents, draft: Draft, session: Session) -> Adapter:
+    is_from_peft = any(is_pefts(weight.name) for weight in draft.weights)
+    return read_adapter(draft.weights, config_of(source, contents.metadata, is_from_peft, session))
+
+
+def _lora(file: LoraFile, session: Session) -> Lora:
+    opened = _checkpoint(weights_path(file.path), Options(), session, whole_set=True)
+    refuse_unreadable(opened.draft)
+    with blame(file.path):
+        return Lora(file.path, file.strength, adapter_of(file.path, opened.contents, opened.draft, session))
+
+
+def open_loras(options: Options, session: Session) -> list[Lora]:
+    return [_lora(file, session) for file in options.lora]
 
 
 def open_contents(source: str, session: Session) -> Contents:

@@ -1,11 +1,14 @@
 """Which metadata an output carries."""
 
+import contextlib
 import fnmatch
 import json
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from convert.lora.config import HEADER_KEY
+from convert.lora.files import name_of
 from convert.models.parts import DIFFUSION
 from convert.options import Options
 from convert.planning.inputs import Opened
@@ -24,6 +27,7 @@ from writers.encodings.rows import encoding_of
 from writers.formats.format import Format
 from writers.formats.gguf_file import ARCHITECTURE, FILE_TYPE, IMATRIX_COUNT, QUANTIZATION_VERSION
 
+MERGED_LORAS = "merged_loras"
 _TORCHAO_NAMES = "tensor_names"  # each of them is a key too
 
 
@@ -125,6 +129,18 @@ def _without(source: Metadata, globs: Sequence[str]) -> tuple[Metadata, list[Rem
     return source.where(lambda key: key not in removed), remarks
 
 
+def _with_loras(metadata: Metadata, entries: Sequence[Entry], options: Options) -> Metadata:
+    if HEADER_KEY in metadata and any(entry.tensor.name.endswith(".alpha") for entry in entries):
+        metadata = metadata.where(lambda key: key != HEADER_KEY)  # its alpha has become tensors
+    if not options.lora:
+        return metadata
+    merged = [{"name": name_of(file.path), "strength": file.strength} for file in options.lora]
+    with contextlib.suppress(InputError):  # then it is not our list, and is replaced
+        earlier = parse_json(str(metadata.get(MERGED_LORAS, "[]")), MERGED_LORAS)
+        merged = [*earlier, *merged] if isinstance(earlier, list) else merged
+    return metadata | {MERGED_LORAS: json.dumps(merged)}
+
+
 def output_metadata(
     opened: Opened, entries: Sequence[Entry], options: Options, format: Format, label: str | None
 ) -> tuple[Metadata, list[Remark]]:
@@ -132,6 +148,7 @@ def output_metadata(
     metadata = _carried(source, entries)
     if options.only not in (None, DIFFUSION):  # the label was the diffusion model's
         metadata = metadata.where(lambda key: key != ARCHITECTURE)
+    metadata = _with_loras(metadata, entries, options)
     if format.has_standard_keys:
         metadata |= {ARCHITECTURE: label} if label else {}
         metadata |= _about_storage(source, entries, options.type)

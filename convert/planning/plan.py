@@ -4,6 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from convert.lora.merge import about_merging, merge_loras
+from convert.lora.respelling import respelled_for_loaders
+from convert.models.families import LORA
 from convert.models.recognise import Model
 from convert.options import Options
 from convert.planning import compose, inputs, layout, naming, tied
@@ -73,6 +76,7 @@ def make_plan(
         opened = opened or inputs.open_input(source, options, session, whole_set)
         one_shard = if_one_shard(source, len(session.files))
         draft = compose.join(opened.draft, inputs.open_components(options, session))
+        draft, merged = merge_loras(draft, inputs.open_loras(options, session))
         draft = compose.only(draft, options.only)
         draft = inputs.with_tokenizer(draft, options, session)
         draft = naming.filtered(draft, options)
@@ -83,6 +87,8 @@ def make_plan(
         target = target_for(options.target, draft.model, format, has_layers)
         draft = naming.for_target(draft, options, target)
         draft, aliases = tied.stored_once(draft, options.tied)
+        if target.respells_loras and draft.model and draft.model.family is LORA and not options.add_prefix:
+            draft = respelled_for_loaders(draft, inputs.adapter_of(source, opened.contents, draft, session))
         inputs.refuse_unreadable(draft)
         session.check_growth(sum(origin.nbytes for weight in draft.weights for origin in weight.inputs))
 
@@ -97,5 +103,12 @@ def make_plan(
         metadata |= {alias: main for alias, main in aliases.items() if alias not in options.metadata}
         about_names += tied.about_repeats(entries, options.tied)
         about_loading = target.review(draft.model, [entry.tensor for entry in entries], metadata, format)
-    remarks = (*chosen.remarks, *about_type, *about_names, *about_metadata, *about_loading)
+    remarks = (
+        *chosen.remarks,
+        *about_merging(merged, draft),
+        *about_type,
+        *about_names,
+        *about_metadata,
+        *about_loading,
+    )
     return Plan(source, opened, draft.model, target, format, entries, metadata, remarks, lacks)

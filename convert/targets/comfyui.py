@@ -70,6 +70,7 @@ class ComfyUI(Target):
     name = "comfyui"
     program = "ComfyUI"
     translates_encoders = True
+    respells_loras = True
     follows_families = True
 
     makes_layers: bool = False
@@ -136,7 +137,7 @@ class ComfyUI(Target):
             yield from comfyui_gguf.findings(file)
         yield from about_container(file)
         if main.family is LORA:
-            yield from about_lora(main.shapes)
+            yield from about_lora(file)
         elif main.family is not EMBEDDING:
             for component in file.components if self._is_checkpoint(file) else [main]:
                 yield from self._about_component(component, file)

@@ -53,6 +53,7 @@ class StableDiffusionCpp(Target):
     name = "sd.cpp"
     program = "stable-diffusion.cpp"
     translates_encoders = True
+    respells_loras = True
     follows_families = True
 
     def is_automatic(self, model: Model, format: Format) -> bool:

@@ -32,6 +32,7 @@ class Target:
     name = "none"
     program = "the loader"  # for messages
     translates_encoders = False  # those inside a checkpoint
+    respells_loras = False
     follows_families = False  # whether the mixes raise the blocks that a family's row names
 
     def is_automatic(self, model: Model, format: Format) -> bool:

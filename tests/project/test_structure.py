@@ -39,7 +39,7 @@ MODULES = {
 FOLDERS = {
     "readers": ["blobs", "tensors", "pickles", "formats", "schemes", "opening"],
     "writers": ["formats", "kernels", "encodings"],
-    "convert": ["models", "targets", "precision", "planning", "checking", "folders", "batch", "views", "cli"],
+    "convert": ["models", "lora", "targets", "precision", "planning", "checking", "folders", "batch", "views", "cli"],
 }
 
 

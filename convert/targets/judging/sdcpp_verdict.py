@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from convert.lora.keys import Slot
 from convert.models.components import GEMMA3, MISTRAL, OPEN_CLIP
 from convert.models.encoder_names import fused_clip
 from convert.models.families import ANIMA, EMBEDDING, LORA
@@ -115,9 +116,7 @@ def findings(file: ModelFile) -> Iterator[Finding]:
     yield from about_container(file)
     main = file.main
     if main.family is LORA:
-        yield from about_lora(main.shapes)
-        if any(name.endswith("dora_scale") for name in main.shapes):
-            yield no("it ignores a DoRA's magnitudes")
+        yield from about_lora(file, ignored=(Slot.MAGNITUDE, Slot.KRON_2_CORE, Slot.REPLACEMENT))
     elif main.family is not EMBEDDING:
         for component in file.components:
             yield from _about_component(component)
