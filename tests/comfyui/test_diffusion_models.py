@@ -1,0 +1,157 @@
+"""Each family that we translate: diffusers builds it, and ComfyUI has to build the same from our file."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+import convert
+from tests.comfyui import program
+from tests.sdcpp.networks import filled
+from tests.support import relative_rmse, seeded
+
+pytestmark = [pytest.mark.comfyui, pytest.mark.filterwarnings("ignore")]
+
+# As small as ComfyUI can tell from a file. It takes the width of Chroma, Z-Image, Lumina 2 and AuraFlow for granted.
+ONE_OF_EACH = {"num_layers": 1, "num_single_layers": 1}
+WAN = {"num_layers": 2, "num_attention_heads": 2, "ffn_dim": 512}
+MODELS = {
+    "Flux 1": ("FluxTransformer2DModel", ONE_OF_EACH | {"num_attention_heads": 2, "guidance_embeds": True}, "Flux"),
+    "Flux 2": ("Flux2Transformer2DModel", ONE_OF_EACH | {"num_attention_heads": 2}, "Flux2"),
+    "Chroma": ("ChromaTransformer2DModel", ONE_OF_EACH, "Chroma"),
+    "SD3": (
+        "SD3Transformer2DModel",
+        {"num_layers": 4, "num_attention_heads": 4, "caption_projection_dim": 256, "pos_embed_max_size": 16},
+        "SD3",
+    ),
+    "Wan": ("WanTransformer3DModel", WAN, "WAN21_T2V"),
+    "Wan from images": (
+        "WanTransformer3DModel",
+        WAN | {"in_channels": 36, "image_dim": 1280, "added_kv_proj_dim": 256},
+        "WAN21_I2V",
+    ),
+    "Wan from two frames": (
+        "WanTransformer3DModel",
+        WAN | {"in_channels": 36, "image_dim": 1280, "added_kv_proj_dim": 256, "pos_embed_seq_len": 514},
+        "WAN21_I2V",
+    ),
+    "Wan VACE": ("WanVACETransformer3DModel", WAN | {"vace_layers": [0, 1]}, "WAN21_Vace"),
+    "HunyuanVideo": ("HunyuanVideoTransformer3DModel", ONE_OF_EACH | {"num_attention_heads": 2}, "HunyuanVideo"),
+    "LTX": ("LTXVideoTransformer3DModel", {"num_layers": 1}, "LTXV"),
+    "Lumina 2": ("Lumina2Transformer2DModel", {"num_layers": 1, "cap_feat_dim": 2304}, "Lumina2"),
+    "Z-Image": ("ZImageTransformer2DModel", {"n_layers": 1}, "ZImage"),
+    "AuraFlow": ("AuraFlowTransformer2DModel", {"num_mmdit_layers": 1, "num_single_dit_layers": 1}, "AuraFlow"),
+}
+
+
+@pytest.fixture(autouse=True)
+def gigabytes_removed(tmp_path):
+    yield
+    shutil.rmtree(tmp_path)
+
+
+def build(name, settings):
+    """Saves the weights as diffusers.safetensors, and gives a function that makes diffusers' model of them."""
+    import diffusers
+    from accelerate import init_empty_weights
+
+    with init_empty_weights():
+        model = getattr(diffusers, name)(**settings)
+    save_file(filled({key: x.shape for key, x in model.state_dict().items()}, torch.half), "diffusers.safetensors")
+
+    def loaded():
+        model.load_state_dict({key: x.float() for key, x in load_file("diffusers.safetensors").items()}, assign=True)
+        return model.eval().requires_grad_(False)
+
+    return loaded
+
+
+def for_comfyui(out, **options):
+    report = convert.convert("diffusers.safetensors", out, target="comfyui", **options)
+    assert [entry.verdict for entry in report.loads_in if entry.program == "comfyui"] == ["yes"], report.loads_in
+    return out
+
+
+@pytest.mark.parametrize(("name", "settings", "config"), MODELS.values(), ids=MODELS)
+@pytest.mark.parametrize(("out", "dtype"), [("out.gguf", "q8_0"), ("out.safetensors", None)])
+def test_it_is_built_with_no_weight_missing(comfyui, name, settings, config, out, dtype):
+    build(name, settings)
+    found = comfyui(program.describe, for_comfyui(out, type=dtype))
+    # No released Lumina 2 uses this norm, and diffusers has none.
+    missing = [name for name in found["missing"] if name != "norm_final.weight"]
+    assert (found["config"], missing, found["unexpected"]) == (config, [], [])
+
+
+def assert_agrees(found, expected):
+    print(f"relative RMSE {relative_rmse(found, expected):.1e}")
+    assert expected.std() > 0.01 and relative_rmse(found, expected) < 1e-3
+
+
+def forward(comfyui, *tensors, **keywords):
+    return comfyui(program.forward, for_comfyui("out.gguf", type="f16"), *(x.numpy() for x in tensors), **keywords)
+
+
+def test_wan_computes_what_diffusers_does(comfyui):
+    model = build(*MODELS["Wan"][:2])
+    inputs = seeded(1, 16, 2, 4, 6), torch.tensor([600.0]), seeded(1, 5, 4096)
+    assert_agrees(forward(comfyui, *inputs), model()(*inputs).sample)
+
+
+def test_z_image_computes_what_diffusers_does(comfyui):
+    model = build(*MODELS["Z-Image"][:2])
+    latent, sigma, text = seeded(1, 16, 8, 12), torch.tensor([0.75]), seeded(1, 5, 2560)
+    found = forward(comfyui, latent, sigma, text, num_tokens=5)
+    # diffusers leaves the direction of time to its pipeline.
+    (expected,) = model()([latent[0, :, None]], 1 - sigma, [text[0]]).sample
+    assert_agrees(found, -expected[None, :, 0])
+
+
+def test_flux_2_computes_what_diffusers_does(comfyui):
+    model = build(*MODELS["Flux 2"][:2])
+    latent, sigma, text, guidance = seeded(1, 128, 4, 6), torch.tensor([0.75]), seeded(1, 5, 15360), torch.tensor([4.0])
+    found = forward(comfyui, latent, sigma, text, guidance=guidance.numpy())
+    expected = model()(
+        latent.flatten(2).mT,
+        text,
+        sigma,
+        img_ids=torch.cartesian_prod(*map(torch.arange, (1, 4, 6, 1))).float(),
+        txt_ids=torch.cartesian_prod(*map(torch.arange, (1, 1, 1, 5))).float(),
+        guidance=guidance,
+    )
+    assert_agrees(found, expected.sample.mT.reshape(latent.shape))
+
+
+def decode(path, latent):
+    import comfy.sd
+    import comfy.utils
+
+    with program._loads_recorded() as loads:
+        vae = comfy.sd.VAE(sd=comfy.utils.load_torch_file(path), dtype=torch.float32)
+    faults = [name for result in loads for name in (*result.missing_keys, *result.unexpected_keys)]
+    return faults, vae.first_stage_model.decode(torch.from_numpy(latent)).numpy()
+
+
+WAN_2_2 = {"is_residual": True, "patch_size": 2, "in_channels": 12, "out_channels": 12, "z_dim": 48}
+
+
+@pytest.mark.parametrize("settings", [{}, WAN_2_2 | {"base_dim": 160, "decoder_base_dim": 256}], ids=["2.1", "2.2"])
+def test_wans_vae_decodes_what_diffusers_does(comfyui, settings):
+    model, latent = build("AutoencoderKLWan", settings), seeded(1, settings.get("z_dim", 16), 2, 2, 2)
+    faults, found = comfyui(decode, for_comfyui("out.safetensors"), latent.numpy())
+    assert not faults
+    assert_agrees(np.clip(found, -1, 1), model().decode(latent).sample)
+
+
+def controlnet_faults(path):
+    import comfy.controlnet
+
+    with program._loads_recorded() as loads:
+        assert comfy.controlnet.load_controlnet(path)
+    return len(loads), [name for result in loads for name in (*result.missing_keys, *result.unexpected_keys)]
+
+
+def test_a_controlnet(comfyui):
+    build("ControlNetModel", {"cross_attention_dim": 768})
+    assert comfyui(controlnet_faults, for_comfyui("out.safetensors")) == (1, [])

@@ -1,0 +1,171 @@
+"""Any spelling of a LoRA, into any spelling of its base."""
+
+import json
+import re
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+import convert
+from tests import diffusers_models
+from tests.support import converted, saved, seeded
+
+RANK, ALPHA = 2, 5.0
+FAMILIES = ["flux", "sd3", "unet"]
+
+
+def factors(weights, wanted=".*"):
+    """Down and up for each linear layer whose name matches."""
+    layers = {name.removesuffix(".weight"): x for name, x in weights.items() if x.ndim == 2 and re.search(wanted, name)}
+    return {
+        name: (seeded(RANK, x.shape[1], seed=seed), seeded(len(x), RANK, seed=seed + 1000))
+        for seed, (name, x) in enumerate(layers.items())
+    }
+
+
+def by_hand(weights, pairs, scale=ALPHA / RANK):
+    return weights | {
+        f"{name}.weight": weights[f"{name}.weight"] + scale * up @ down for name, (down, up) in pairs.items()
+    }
+
+
+def write(pairs, module, down=".lora_down.weight", up=".lora_up.weight", alpha=ALPHA, metadata=None):
+    tensors = {}
+    for name, pair in pairs.items():
+        tensors |= {module(name) + down: pair[0], module(name) + up: pair[1]}
+        tensors |= {f"{module(name)}.alpha": torch.tensor(alpha)} if alpha else {}
+    save_file(tensors, "lora.safetensors", metadata)
+    return "lora.safetensors"
+
+
+def original(weights):
+    return converted(saved(weights, "to-translate.pth"), only="diffusion-model")
+
+
+def flat(prefix):
+    return lambda name: prefix + name.replace(".", "_")
+
+
+HEADER = {"lora_adapter_metadata": json.dumps({"transformer.lora_alpha": ALPHA, "transformer.r": RANK})}
+SPELLINGS = {
+    "kohya": lambda pairs: write(pairs, flat("lora_unet_")),
+    "OneTrainer": lambda pairs: write(pairs, flat("lora_transformer_")),
+    "SimpleTuner": lambda pairs: write(pairs, flat("lycoris_")),
+    "ComfyUI": lambda pairs: write(pairs, "diffusion_model.{}".format),
+    "diffusers": lambda pairs: write(pairs, "transformer.{}".format, ".lora_A.weight", ".lora_B.weight", None, HEADER),
+    "DiffSynth": lambda pairs: write(pairs, str, ".lora_A.default.weight", ".lora_B.default.weight"),
+    "old diffusers": lambda pairs: write(pairs, "unet.{}".format, ".lora.down.weight", ".lora.up.weight"),
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("spelling", SPELLINGS.values(), ids=SPELLINGS)
+def test_diffusers_names_into_either_base(family, spelling):
+    weights = getattr(diffusers_models, family)()
+    lora = spelling(pairs := factors(weights))
+    expected = by_hand(weights, pairs)
+    torch.testing.assert_close(converted(saved(weights), lora=lora), expected)
+    torch.testing.assert_close(converted(saved(original(weights)), lora=lora), original(expected))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_original_names_into_a_diffusers_base(family):
+    weights = getattr(diffusers_models, family)()
+    lora = SPELLINGS["kohya"](pairs := factors(original(weights)))
+    found = converted(saved(weights), lora=lora)
+    torch.testing.assert_close(original(found), by_hand(original(weights), pairs))
+
+
+def xlabs():
+    weights = original(diffusers_models.flux(blocks=1))
+    pairs = factors(weights, r"attn\.(qkv|proj)|linear[12]")
+    down, up = pairs["single_blocks.0.linear1"]
+    up[24:] = 0  # it adapts Q, K and V, and not the MLP
+    layers = {
+        "double_blocks.0.img_attn.qkv": "double_blocks.0.processor.qkv_lora1",
+        "double_blocks.0.txt_attn.qkv": "double_blocks.0.processor.qkv_lora2",
+        "double_blocks.0.img_attn.proj": "double_blocks.0.processor.proj_lora1",
+        "double_blocks.0.txt_attn.proj": "double_blocks.0.processor.proj_lora2",
+        "single_blocks.0.linear1": "single_blocks.0.processor.qkv_lora",
+        "single_blocks.0.linear2": "single_blocks.0.processor.proj_lora",
+    }
+    lora = write(pairs | {"single_blocks.0.linear1": (down, up[:24])}, layers.get, ".down.weight", ".up.weight", None)
+    return weights, lora, by_hand(weights, pairs, scale=1)
+
+
+def test_xlabs():
+    weights, lora, expected = xlabs()
+    torch.testing.assert_close(converted(saved(weights), lora=lora), expected)
+
+
+def test_text_encoders_with_q_k_and_v_in_one_tensor():
+    clip_l, clip_g = "conditioner.embedders.0.transformer.text_model.", "conditioner.embedders.1.model."
+    fused = f"{clip_g}transformer.resblocks.0.attn.in_proj_weight"
+    weights = {
+        "model.diffusion_model.input_blocks.0.0.weight": seeded(4, 4),
+        f"{clip_l}embeddings.token_embedding.weight": seeded(2, 8),
+        f"{clip_l}encoder.layers.0.self_attn.v_proj.weight": seeded(8, 8),
+        f"{clip_g}token_embedding.weight": seeded(2, 8),
+        fused: seeded(24, 8),
+    }
+    pair = seeded(RANK, 8), seeded(8, RANK)
+    expected = by_hand(weights, {f"{clip_l}encoder.layers.0.self_attn.v_proj": pair})
+    expected[fused] = weights[fused] + torch.cat([torch.zeros(16, 8), -ALPHA / RANK * pair[1] @ pair[0]])
+    layer = "encoder.layers.0.self_attn.v_proj"
+    for first, second in [
+        (flat("lora_te1_text_model_")(layer), flat("lora_te2_text_model_")(layer)),
+        (f"text_encoder.text_model.{layer}", f"text_encoder_2.{layer}"),
+        (
+            f"text_encoders.clip_l.transformer.text_model.{layer}",
+            f"text_encoders.clip_g.transformer.text_model.{layer}",
+        ),
+    ]:
+        lora = write({first: pair, second: (pair[0].clone(), -pair[1])}, str)
+        torch.testing.assert_close(converted(saved(weights), lora=lora), expected)
+
+
+def as_a_loader_applies(lora, weights):
+    """By the original names and the alpha tensors alone. Every key must find its weight."""
+    tensors = load_file(lora)
+    result = dict(weights)
+    for module in {key.removesuffix(".lora_down.weight") for key in tensors if key.endswith(".lora_down.weight")}:
+        down, up = tensors.pop(f"{module}.lora_down.weight"), tensors.pop(f"{module}.lora_up.weight")
+        name = f"{module.removeprefix('diffusion_model.')}.weight"
+        result[name] = weights[name] + tensors.pop(f"{module}.alpha", len(down)) / len(down) * up @ down
+    assert not tensors
+    return result
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("spelling", ["diffusers", "OneTrainer", "DiffSynth"])
+@pytest.mark.parametrize("wanted", [".*", r"to_[qv]|proj_in"], ids=["every layer", "Q and V alone"])
+def test_a_respelled_lora_does_the_same_to_the_original(family, spelling, wanted):
+    weights = getattr(diffusers_models, family)()
+    if family == "sd3":  # it is told from Flux by its width, which one layer is enough to show
+        weights |= {f"transformer_blocks.0.attn.to_{name}.weight": seeded(8, 1536) for name in "qkv"}
+    lora = SPELLINGS[spelling](pairs := factors(weights, wanted))
+    convert.convert(lora, "ready.safetensors", target="sd.cpp", verify=True)
+    found = as_a_loader_applies("ready.safetensors", original(weights))
+    torch.testing.assert_close(found, original(by_hand(weights, pairs)))
+
+
+def test_pieces_of_different_ranks_and_alphas_are_fused_exactly():
+    weights, tensors = diffusers_models.flux(blocks=1), {}
+    for rank, name in enumerate(("attn.to_q", "attn.to_v", "proj_mlp"), 1):
+        module = f"single_transformer_blocks.0.{name}"
+        down, up = seeded(rank, 8).bfloat16(), seeded(len(weights[f"{module}.weight"]), rank, seed=1).bfloat16()
+        tensors |= {
+            f"{module}.lora_A.weight": down,
+            f"{module}.lora_B.weight": up,
+            f"{module}.alpha": torch.tensor(0.7),
+        }
+    convert.convert(saved(tensors, "lora.pt"), "ready.safetensors", target="sd.cpp")
+    base = saved(original(weights))
+    torch.testing.assert_close(converted(base, lora="ready.safetensors"), converted(base, lora="lora.pt"))
+
+
+def test_xlabs_is_respelled():
+    weights, lora, expected = xlabs()
+    convert.convert(lora, "ready.safetensors", target="sd.cpp")
+    torch.testing.assert_close(as_a_loader_applies("ready.safetensors", weights), expected)
