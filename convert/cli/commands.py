@@ -1,6 +1,7 @@
 """The commands. Each imports what only it needs, to keep the others quick to start."""
 
 import glob
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -68,7 +69,7 @@ def convert(
     if typed["json"]:
         terminal.json_result(report)
     elif report.dry_run:
-        terminal.result(summary.plan(report))
+        terminal.result(summary.folded_plan(report) if sys.stdout.isatty() else summary.plan(report))
     if typed["quiet"]:
         terminal.warn(report.warnings)
     else:
@@ -77,29 +78,39 @@ def convert(
 
 @with_flags(Group.SUBTREE | Group.READING, JSON)
 def inspect(
-    source: In,
+    source: Annotated[list[str], typer.Argument(metavar="IN...", help=_IN, show_default=False)],
     tensors: Annotated[bool, typer.Option("--tensors", help="List each tensor, unfolded.")] = False,
     tree: Annotated[bool, typer.Option("--tree", help="Show the saved nesting and its plain values.")] = False,
     sizes: Annotated[bool, typer.Option("--sizes", help="Show the output's size at each type instead.")] = False,
     **typed: Any,
 ) -> None:
-    """Show what a checkpoint holds, without reading its weights.
+    """Show what a checkpoint holds, without reading its weights. Several, or a folder of them, get a line each.
 
     Example: convert inspect model.ckpt --tree
     """
-    from convert.views import overview
+    from convert.views import overview, shelf
 
     if sizes:
         from convert.views import sizes as view
 
-        found, warnings = view.sizes(source, Options.parse(typed))
+        if len(source) > 1:
+            raise UsageError("--sizes takes one model at a time")
+        found, warnings = view.sizes(source[0], Options.parse(typed))
         if typed["json"]:
-            terminal.json_result({"source": source, "sizes": found})
+            terminal.json_result({"source": source[0], "sizes": found})
         else:
             terminal.result(view.lines(found))
         terminal.warn(warnings)
         return
-    facts = overview.overview(source, Options.parse(typed), tree or typed["json"])
+    if models := shelf.models_among(source):
+        each = shelf.overviews(models, Options.parse(typed))
+        is_sound = not any(facts["error"] for facts in each)
+        if typed["json"]:
+            terminal.json_result({"ok": is_sound, "results": each})
+        else:
+            terminal.result(shelf.lines(each))
+        raise typer.Exit(int(not is_sound))
+    facts = overview.overview(source[0], Options.parse(typed), tree or typed["json"])
     if typed["json"]:
         terminal.json_result(facts)
     else:
@@ -122,7 +133,7 @@ def show(
     from convert.views.show import lines
 
     with Session(ignore_checksums=typed["ignore_checksums"]) as session:
-        terminal.result(lines(source, tensor, Options.parse(typed), session))
+        terminal.verbatim(lines(source, tensor, Options.parse(typed), session))
         terminal.warn(session.warnings)
 
 
@@ -139,9 +150,9 @@ def pickle(source: In) -> None:
     with Session(ignore_checksums=True) as session, blame(source):
         blob, offset = pickle_at(source, session)
         try:
-            terminal.result(lines(read_pickle(blob, offset).value, blob))
+            terminal.verbatim(lines(read_pickle(blob, offset).value, blob))
         except PickleError as error:
-            terminal.result(lines(error.partial, blob))
+            terminal.verbatim(lines(error.partial, blob))
             raise
         finally:
             terminal.warn(session.warnings)
@@ -165,7 +176,7 @@ def source(
     with Session(ignore_checksums=typed["ignore_checksums"]) as session, blame(source):
         contents = open_contents(source, session)
         if contents.sources or name:
-            terminal.result(lines(contents, name), keep="\t")
+            terminal.verbatim(lines(contents, name), keep="\t")
         else:
             terminal.say([f"{source} carries no source code; only legacy whole modules, StyleGAN and TorchScript do"])
         terminal.warn(session.warnings)

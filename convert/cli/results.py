@@ -63,4 +63,6 @@ def batch(outcomes: list[Outcome], quiet: bool) -> Iterator[str]:
     if not quiet:
         counts = Counter(outcome.status for outcome in outcomes)
         first = "planned" if counts["planned"] else "converted"
-        yield ", ".join(f"{counts[status]:,} {status}" for status in (first, "skipped", "failed"))
+        tally = ", ".join(f"{counts[status]:,} {status}" for status in (first, "skipped", "failed"))
+        total = size_text(sum(outcome.nbytes for outcome in outcomes))
+        yield f"{tally}; {total} {'to write' if counts['planned'] else 'written'}"

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TextIO
 
+from convert.cli.fitting import fitted
 from convert.views.plain import plain
 from readers.errors import OutputError
 from readers.text import printable
@@ -29,12 +30,25 @@ def _write(stream: TextIO, pieces: Iterable[str], end: str = "\n") -> None:
             raise OutputError(f"standard output cannot be written ({error.strerror}); send it elsewhere") from None
 
 
-def result(lines: Iterable[str], keep: str = "") -> None:
+def _shown(stream: TextIO, lines: Iterable[str]) -> None:
+    """Pipes get each line as it is."""
+    lines = (line if line.isprintable() else printable(line) for line in lines)
+    if stream.isatty() and (columns := os.get_terminal_size(stream.fileno()).columns):
+        lines = fitted(lines, columns)
+    _write(stream, lines)
+
+
+def result(lines: Iterable[str]) -> None:
+    _shown(sys.stdout, lines)
+
+
+def verbatim(lines: Iterable[str], keep: str = "") -> None:
+    """A result whose own layout means something, as code's does."""
     _write(sys.stdout, (printable(line, keep) for line in lines))
 
 
 def say(lines: Iterable[str]) -> None:
-    _write(sys.stderr, map(printable, lines))
+    _shown(sys.stderr, lines)
 
 
 def warn(texts: Iterable[str]) -> None:

@@ -41,7 +41,7 @@ def _each_tensor(selection: Selection, path: str, folder: str) -> Iterator[Weigh
 
 def _about_forms(contents: Contents, weights: Sequence[Weight]) -> Iterator[Remark]:
     if unusual := [name for name, is_ordinary in contents.globals.items() if not is_ordinary]:
-        yield Note(f"named in the file, and not run: {listed(unusual, 12)}")
+        yield Note(f"the file names Python code that torch.load would run, and that was not run: {listed(unusual, 12)}")
     forms = [(weight.name, weight.values.saved) for weight in weights]
     for flag, becomes in (("quantized", "decoded to F32"), ("sparse", "made dense")):
         if names := [name for name, saved in forms if flag in saved.flags]:

@@ -1,9 +1,9 @@
 """Tables of tensors, whole or with repeated layers folded."""
 
 import re
-import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from readers.text import listed, printable, shorten, size_text
@@ -12,18 +12,30 @@ MOST_LINES = 70
 _NUMBER = re.compile(r"(?<![^._])\d{1,9}(?![^._])")
 
 
+@dataclass(frozen=True, eq=False)
+class Table:
+    rows: list[list[str]]
+    alignments: str
+
+
+class TableLine(str):
+    """A row as a pipe gets it. It knows its table, so that a terminal that is too narrow can lay that out again."""
+
+    table: Table
+
+
+def aligned(cells: Sequence[str], alignments: str, widths: Sequence[int]) -> str:
+    padded = (f"{cell:{side}{width}}" for cell, side, width in zip(cells, alignments, widths, strict=True))
+    return f"  {'  '.join(padded)}".rstrip()
+
+
 def table(rows: Sequence[Sequence[str]], alignments: str, widest: int = 90) -> list[str]:
-    cells = [list(map(printable, row)) for row in rows]
-    widths = [min(widest, max(map(len, column))) for column in zip(*cells, strict=True)]
-    return [
-        "  "
-        + "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, alignments, widths, strict=True)).rstrip()
-        for row in cells
-    ]
-
-
-def wrapped(text: str, indent: str) -> list[str]:
-    return textwrap.wrap(printable(text), 100, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False)
+    whole = Table([list(map(printable, row)) for row in rows], alignments)
+    widths = [min(widest, max(map(len, column))) for column in zip(*whole.rows, strict=True)]
+    lines = [TableLine(aligned(cells, alignments, widths)) for cells in whole.rows]
+    for line in lines:
+        line.table = whole
+    return list(lines)
 
 
 def each(tensors: list[dict[str, Any]]) -> list[str]:
@@ -47,19 +59,23 @@ def _row(pattern: str, members: list[dict[str, Any]]) -> tuple[str, ...]:
     return shorten(name), count, types, shape, size_text(sum(tensor["nbytes"] for tensor in members))
 
 
-def folded(tensors: list[dict[str, Any]]) -> list[str]:
+def folded_rows(tensors: list[dict[str, Any]], most_lines: int = MOST_LINES) -> list[tuple[str, ...]]:
     """Names that differ only in numbers share a line; then the deepest levels do, until it all fits."""
     patterns: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for tensor in tensors:
         name = printable(tensor["name"])
-        patterns[_NUMBER.sub("\0", name) if len(tensors) > 20 else name].append(tensor)
+        patterns[_NUMBER.sub("\0", name) if len(tensors) > min(20, most_lines) else name].append(tensor)
     depth = min(16, max(pattern.count(".") for pattern in patterns))
-    while len(patterns) > MOST_LINES and depth:
+    while len(patterns) > most_lines and depth:
         merged: dict[str, list[dict[str, Any]]] = defaultdict(list)
         for pattern, members in patterns.items():
             parts = pattern.split(".")
             merged[".".join([*parts[:depth], "*"]) if len(parts) > depth else pattern] += members
         patterns, depth = merged, depth - 1
-    rows = [_row(pattern, members) for pattern, members in list(patterns.items())[: 2 * MOST_LINES]]
+    return [_row(pattern, members) for pattern, members in list(patterns.items())[: 2 * most_lines]]
+
+
+def folded(tensors: list[dict[str, Any]]) -> list[str]:
+    rows = folded_rows(tensors)
     more = [f"  ({len(tensors):,} tensors in all; --tensors lists each)"] * (len(rows) < len(tensors))
     return table(rows, "<><<>") + more

@@ -184,7 +184,7 @@ def lines(facts: dict[str, Any], each_tensor: bool) -> Iterator[str]:
         yield "named in the pickle (nothing was run; ! is not ordinary for a checkpoint):"
         yield from (f"  ! {shorten(entry['name'])}" for entry in facts["globals"] if not entry["ordinary"])
         if ordinary := [entry["name"] for entry in facts["globals"] if entry["ordinary"]]:
-            yield from listing.wrapped(listed(ordinary, len(ordinary)), "    ")
+            yield f"    {listed(ordinary, len(ordinary))}"
     if facts["tree"] is not None:
         yield "tree:"
         yield from outline.lines(facts["tree"])
