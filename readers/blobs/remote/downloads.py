@@ -1,0 +1,31 @@
+"""What one job's remote files share: connections, and the memory for reading ahead."""
+
+from pathlib import Path
+
+from readers.blobs.blob import Context
+from readers.blobs.remote.ahead import ReadAhead
+from readers.blobs.remote.blob import RemoteBlob
+from readers.blobs.remote.file import RemoteFile
+from readers.blobs.remote.network import CONNECTIONS, Address, Network
+
+
+class Downloads:
+    def __init__(self, spill_folder: Path | None) -> None:
+        self.network = Network()
+        self.ahead = ReadAhead(CONNECTIONS, self.network.closed)
+        self._spill_folder = spill_folder
+        self._files: dict[Address, RemoteFile] = {}
+
+    def file(self, address: Address, version: str | None = None) -> RemoteFile:
+        if address not in self._files:
+            self._files[address] = RemoteFile(self.network, address, self._spill_folder, version)
+        return self._files[address]
+
+    def blob(self, session: Context, name: str, address: Address, version: str | None = None) -> RemoteBlob:
+        return RemoteBlob(session, name, self.file(address, version), self.ahead)
+
+    def close(self) -> None:
+        self.network.close()
+        self.ahead.clear()
+        for file in self._files.values():
+            file.close()

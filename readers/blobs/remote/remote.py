@@ -1,0 +1,64 @@
+"""From a typed URL to a path on its server."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import SplitResult, urlsplit
+
+from readers.blobs.remote.downloads import Downloads
+from readers.blobs.remote.links import Link, revealed
+from readers.blobs.remote.places import RemotePath, Store
+from readers.blobs.remote.site import Site
+from readers.blobs.remote.spans import Span
+from readers.errors import UsageError
+
+_HUB_HOSTS = ("huggingface.co", "hf.co")
+
+
+def _split(url: str) -> SplitResult:
+    try:
+        parts = urlsplit(url)
+        if parts.hostname and parts.port != 0:
+            return parts
+    except ValueError:
+        pass
+    raise UsageError("not a valid URL; check its host and port")
+
+
+def _is_on_hub(url: SplitResult) -> bool:
+    """Told without huggingface_hub, which takes longer to import than a header takes to fetch."""
+    endpoint = urlsplit(os.environ.get("HF_ENDPOINT", ""))
+    return url.netloc.lower() in _HUB_HOSTS or (url.scheme, url.netloc) == (endpoint.scheme, endpoint.netloc)
+
+
+class Remote:
+    """The servers of one session. A repository is asked for its commit once, however many inputs lie in it."""
+
+    def __init__(self, spill_folder: Path | None) -> None:
+        self._downloads = Downloads(spill_folder)
+        self._repositories: dict[tuple[str, str, str], Store] = {}
+        self._sites: dict[str, Site] = {}
+
+    def close(self) -> None:
+        self._downloads.close()
+
+    def foresee(self, reads: Iterable[Span]) -> None:
+        self._downloads.ahead.foresee(reads)
+
+    def locate(self, source: str) -> RemotePath:
+        url = revealed(source)
+        if (url[:3].lower() == "hf:" or _is_on_hub(_split(url))) and (path := self._on_hub(Link(url))):
+            return path
+        site = self._sites.setdefault(url, Site(_split(url), self._downloads))
+        return RemotePath(site, site.typed_parts)
+
+    def _on_hub(self, url: Link) -> RemotePath | None:
+        from readers.blobs.remote import hub
+
+        uri = hub.parse_name(url) if url[:3].lower() == "hf:" else hub.parse_link(url)
+        if uri is None:
+            return None
+        key = (uri.type, uri.id, uri.revision or "main")
+        if key not in self._repositories:
+            self._repositories[key] = hub.Repository(uri, self._downloads)
+        return RemotePath(self._repositories[key], tuple(uri.path_in_repo.split("/")) if uri.path_in_repo else ())
