@@ -12,6 +12,7 @@ from convert.options import OPTIONS, Options
 from convert.planning import inputs, layout, naming
 from convert.remarks import cautions
 from convert.report import Report
+from readers.blobs.remote.links import concealed
 from readers.blobs.session import Session
 from readers.errors import blame
 from readers.structure import saved_object
@@ -47,7 +48,7 @@ def convert(source: PathLike, destination: PathLike, *, progress: Progress | Non
     """
     for name in options.keys() - OPTIONS.keys():
         raise TypeError(f"convert() got an unexpected keyword argument '{name}'")
-    return convert_to(os.fspath(source), os.fspath(destination), Options.parse(options), progress)
+    return convert_to(concealed(source), os.fspath(destination), Options.parse(options), progress)
 
 
 class Checkpoint:
@@ -91,8 +92,8 @@ def open(source: PathLike, *, key: str | None = None, all: bool = False, ema: bo
     """
     options, session = Options.parse({"key": key, "all": all, "ema": ema}), Session()
     try:
-        with blame(os.fspath(source)):
-            opened = inputs.open_input(os.fspath(source), options, session)
+        with blame(concealed(source)):
+            opened = inputs.open_input(concealed(source), options, session)
             inputs.refuse_unreadable(opened.draft)
             entries = layout.entries_as_stored(opened.draft.weights)
             naming.check_names(entries)
@@ -109,8 +110,8 @@ def load(source: PathLike) -> Any:
     A file written with `--all` gives the nesting of its original. Any other safetensors or GGUF file
     gives a dict from name to array. Raises `InputError` or `TensorError`.
     """
-    with Session() as session, blame(os.fspath(source)):
-        result = with_arrays(saved_object(inputs.open_contents(os.fspath(source), session)), session)
+    with Session() as session, blame(concealed(source)):
+        result = with_arrays(saved_object(inputs.open_contents(concealed(source), session)), session)
         session.finish_checks()
         session.require_unchanged()
     _warn(session.warnings)

@@ -8,9 +8,11 @@ from pathlib import Path
 from convert.checking import compare
 from convert.options import Options
 from convert.planning.plan import Plan, make_plan
+from convert.planning.reads import foresee_comparing, foresee_writing
 from convert.planning.reporting import report_of
 from convert.precision.labels import about_name
 from convert.report import Report
+from readers.blobs.files import FileBlob
 from readers.blobs.session import Session
 from readers.errors import OutputError, blame
 from readers.text import counted, size_text
@@ -36,7 +38,7 @@ def run(source: str, destination: Path, options: Options, progress: Progress | N
 
 
 def input_statuses(session: Session) -> list[os.stat_result]:
-    return [file.status for file in session.files.values()]
+    return [file.status for file in session.files.values() if isinstance(file, FileBlob)]
 
 
 def _require_room_to_reopen(layout: Layout) -> None:
@@ -87,6 +89,7 @@ def carry_out(
         session.finish_checks()
         if options.verify:
             layouts = (layout for layout in files.values() if layout.placed)
+            foresee_comparing(plan, session)
             compare.require_match(plan, dict(zip(written, layouts, strict=True)), options.threads, progress)
         session.require_unchanged()
 
@@ -97,6 +100,7 @@ def carry_out(
     else:
         if makes_folder:
             destination.parent.mkdir(parents=True, exist_ok=True)
+        foresee_writing(plan, files.values(), session)
         with blame(plan.source):
             warnings += output.write(
                 destination,

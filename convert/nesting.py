@@ -6,6 +6,7 @@ from typing import Any
 from readers import structure
 from readers.blobs.session import Session
 from readers.errors import InputError, TensorError
+from readers.tensors.foresight import foresee
 from readers.tensors.tensor import TensorStorage
 from readers.text import listed
 from readers.tree import Tree
@@ -54,6 +55,7 @@ def with_arrays(root: Any, session: Session) -> Any:
         name, tensor = next(pair for pair in tree.walk(root) if not isinstance(pair[1], TensorStorage))
         raise InputError(tensor.cause, tensor=name)
     session.check_growth(sum(tensor.nbytes for tensor in tensors))
+    foresee(tensors, session)
     for tensor in tensors:
         arrays[str(id(tensor))] = tensor.numpy()
     return structure.restore(structure.describe(root, {int(name): name for name in arrays}), arrays)

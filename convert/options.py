@@ -1,6 +1,5 @@
 """Every option, declared once. The command line, the API's keywords and the batch stamp all follow from this."""
 
-import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
 from enum import Flag, auto
@@ -14,6 +13,7 @@ from convert.option_values import LoraFile, Renaming, TypeRule
 from convert.precision.fit.budget import Budget, parse_budget
 from convert.precision.mixes import REQUESTS, TypeRequest
 from convert.targets.known import AUTO, TARGETS
+from readers.blobs.remote.links import concealed
 from readers.errors import UsageError
 from readers.schemes.scheme import Dialect
 from writers.formats.format import Format
@@ -57,7 +57,7 @@ def _repeatable(group: Group, help: str, value: str, parse: Callable[[Any], Any]
 
 
 def _input(help: str, flags: tuple[str, ...] = ()) -> Option:
-    return Option(Group.CONTENT, help, "FILE", os.fspath, flags=flags, is_input=True)
+    return Option(Group.CONTENT, help, "FILE", concealed, flags=flags, is_input=True)
 
 
 def _part(typed: str) -> str:

@@ -22,6 +22,7 @@ class Origin(NamedTuple):
     position: int
     dtype: DType
     nbytes: int
+    tensor: TensorStorage | None = None  # for fetching ahead
 
     def left_out(self, reason: str) -> LeftOut:
         return LeftOut(self.name, 1, self.nbytes, reason)

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
+from readers.blobs.remote.waiting import Abandoned, abandoned_on
 from readers.tensors.tensor import CHUNK_VALUES, TensorStorage, chunks
 from writers.address_space import room_for_threads
 
@@ -45,7 +46,11 @@ def for_each_chunk(tensors: list[TensorStorage], work: Work, threads: int | None
                     break
                 current, nbytes = tensors[task[0]].name, tensors[task[0]].dtype.nbytes(task[2])
             try:
-                work(*task)
+                with abandoned_on(stop):
+                    work(*task)
+            except Abandoned:
+                if not stop.is_set():  # then it is the caller's own stop
+                    raise
             except BaseException as error:
                 failures.append((task, error))
                 stop.set()

@@ -42,8 +42,9 @@ def refuse_shared_outputs(places: Mapping[FoundModel, Path]) -> None:
 
 
 def make_agenda(sources: Sequence[str], folder: Path, format: Format) -> Agenda:
-    found = {model: model.output(folder, format) for model in find_models(sources, folder)}
-    if not found:
+    models = find_models(sources, folder)
+    found = {model: model.output(folder, format) for model in models if not model.failure}
+    if not models:
         raise InputError("no checkpoints were found there", path=", ".join(sources))
     elsewhere = {model: place for model, place in found.items() if not _is_in_place(model, place)}
     refuse_shared_outputs(elsewhere)
@@ -56,7 +57,8 @@ def make_agenda(sources: Sequence[str], folder: Path, format: Format) -> Agenda:
     }
     reason = "it is in its output's place, and an input is never replaced"
     agenda = Agenda({}, [Outcome(model.source, str(place), "skipped", reason) for model, place in in_place.items()])
-    inputs = {realpath(file) for model in (*elsewhere, *in_place) for file in model.files}
+    agenda.refused.extend(Outcome(model.source, "", "failed", model.failure) for model in models if model.failure)
+    inputs = {realpath(file) for model in (*elsewhere, *in_place) for file in model.files if isinstance(file, Path)}
     for model, place in elsewhere.items():
         if any(realpath(file) in inputs for file in (place, *output.existing(place, sharded=False))):
             reason = f"{place} is an input, which is never replaced; choose another --out-dir"

@@ -12,6 +12,7 @@ from typing import Any
 
 from convert.batch.task import Outcome, Start, convert_one
 from convert.options import OPTIONS
+from readers.blobs.remote.links import absolute
 from readers.errors import OutputError, StillRunningError, UsageError
 from readers.text import listed
 from writers.workers import Progress
@@ -97,7 +98,7 @@ def on_cluster(address: str, typed: Mapping[str, Any]) -> Iterator[Start]:
         raise OutputError(f"no Dask scheduler answers ({error}); check the address", path=address) from None
     # A worker has a folder of its own.
     inputs = {
-        name: option.with_paths(option.parse(typed[name]), os.path.abspath)
+        name: option.with_paths(option.parse(typed[name]), absolute)
         for name, option in OPTIONS.items()
         if option.is_input and typed.get(name)
     }
@@ -107,7 +108,7 @@ def on_cluster(address: str, typed: Mapping[str, Any]) -> Iterator[Start]:
         executor = client.get_executor(pure=False)
 
         def start(source: str, place: Path, progress: Progress) -> Future[Outcome]:
-            arguments = batch, os.path.abspath(source), os.path.abspath(place), {**typed, **inputs}
+            arguments = batch, absolute(source), os.path.abspath(place), {**typed, **inputs}
             future: Future[Outcome] = executor.submit(_convert_on_worker, *arguments)
             return future
 

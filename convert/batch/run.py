@@ -15,6 +15,7 @@ from convert.batch.folder_agenda import make_folder_agenda
 from convert.batch.task import Outcome, Start, convert_one
 from convert.batch.walk import FoundModel
 from convert.options import FOLDER, Options
+from readers.blobs.remote.waiting import abandoned_on
 from writers.workers import Progress, cores
 
 _POLL_SECONDS = 0.1
@@ -26,8 +27,13 @@ class _Stopped(BaseException):
 
 @contextmanager
 def _on_threads(count: int, typed: Mapping[str, Any]) -> Iterator[Start]:
+    stop = threading.Event()
+    convert = abandoned_on(stop)(convert_one)
     with futures.ThreadPoolExecutor(count) as executor:
-        yield lambda source, place, progress: executor.submit(convert_one, source, str(place), typed, progress)
+        try:
+            yield lambda source, place, progress: executor.submit(convert, source, str(place), typed, progress)
+        finally:
+            stop.set()
 
 
 def _outcome(future: futures.Future[Outcome], model: FoundModel, place: Path) -> Outcome:

@@ -15,6 +15,7 @@ from convert.planning.plan import Plan
 from convert.precision.mixes import TypeRequest
 from convert.version import VERSION as RELEASE
 from readers.blobs.files import FileBlob
+from readers.blobs.remote.blob import RemoteBlob
 from readers.blobs.session import Session
 from readers.errors import ConvertError
 from readers.json_text import parse_json
@@ -66,13 +67,15 @@ def _described(options: Options) -> dict[str, Any]:
     return described
 
 
-def _state(file: FileBlob) -> tuple[int, int, int, str]:
+def _state(file: FileBlob | RemoteBlob) -> tuple[object, ...]:
     """No program can set the change time, so it tells a file from one that was moved or copied over it.
 
     The ends are for file systems with coarse times: most formats start with their header, and a zip ends with its
     checksums. The inode is left out, since some file systems number their files anew at each mount.
     """
     ends = file.read(0, ENDS_BYTES) + file.read(max(ENDS_BYTES, file.size - ENDS_BYTES), ENDS_BYTES)
+    if isinstance(file, RemoteBlob):
+        return file.size, file.version, hashlib.sha256(ends).hexdigest()
     return file.size, file.status.st_mtime_ns, file.status.st_ctime_ns, hashlib.sha256(ends).hexdigest()
 
 
@@ -87,12 +90,13 @@ def _way(destination: Path, source: Path) -> str:
 
 
 def make(plan: Plan, destination: Path, options: Options, session: Session) -> Stamp:
-    source, member = paths.split_member(plan.source)
+    source, member = paths.split_member(plan.source, session)
     inputs = _digest(list(map(_state, session.files.values())), member)
     listing = [(entry.tensor.name, entry.tensor.dtype.name, entry.tensor.shape) for entry in plan.entries]
     # Any release may have corrected what it writes.
     digest = _digest(RELEASE, _described(options), inputs, listing)
-    return Stamp(VERSION, digest, _digest(_way(destination, source), member), inputs)
+    way = _way(destination, source) if isinstance(source, Path) else source.store.lasting_name(source.parts) or inputs
+    return Stamp(VERSION, digest, _digest(way, member), inputs)
 
 
 def _in_file(path: Path) -> Stamp | None:

@@ -14,6 +14,7 @@ from convert.batch.stamp import Stamp
 from convert.checking.compare import require_match
 from convert.options import FOLDER, Options
 from convert.planning.plan import Plan, make_plan
+from convert.planning.reads import foresee_comparing
 from readers.blobs.session import Session
 from readers.errors import ConvertError, InputError, OutputError
 from readers.text import listed
@@ -59,6 +60,7 @@ def _may_replace(destination: Path, found: Stamp | None, wanted: Stamp, options:
 
 def _is_sound(plan: Plan, destination: Path, options: Options, session: Session, progress: Progress | None) -> bool:
     """Its stamp says that this release made it, so it must have the very bytes."""
+    foresee_comparing(plan, session)
     try:
         require_match(plan, plan.files(destination, options.max_shard_size), options.threads, progress)
     except (InputError, OutputError):  # if the input is at fault, converting it says so

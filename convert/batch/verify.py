@@ -18,6 +18,8 @@ def verify_mirror(source: str, folder: Path, options: Options, progress: Progres
     if not models:
         raise InputError("no checkpoints were found there", path=source)
     for model in models:
+        if model.failure:
+            raise InputError(model.failure, path=source)
         places = [model.output(folder, format) for format in FORMATS]
         places = [place for place in places if existing(place, sharded=False)]
         if not places and len(models) == 1 and paths.models_in(folder):

@@ -15,6 +15,9 @@ from convert.planning.selection import Selection, select
 from convert.remarks import LeftOut, left_out
 from convert.report import LeftBehind, left_behind
 from readers import structure
+from readers.blobs.remote import places
+from readers.blobs.remote.links import absolute
+from readers.blobs.remote.places import RemotePath
 from readers.blobs.session import Session
 from readers.opening import paths
 from readers.text import counted, listed
@@ -78,24 +81,28 @@ def tensors(plan: Plan, options: Options, session: Session) -> tuple[list[LeftBe
     return left + overlooked, [f"the output lacks {counted(len(overlooked), 'tensor')} for no known reason: {names}"]
 
 
-def _files_of(source: str, read: Collection[str]) -> Iterator[str]:
+def _files_of(source: str, read: Collection[str], session: Session) -> Iterator[str]:
     """All in a folder. Of a file, those that are numbered like one that was read."""
     if os.path.isdir(source):
         for place, subfolders, names in os.walk(source):
             subfolders[:] = [name for name in subfolders if not name.startswith(".")]
             yield from (os.path.join(place, name) for name in names if not name.startswith("."))
         return
-    folder = paths.split_member(source)[0].parent
-    beside = (Path(file).name for file in read if os.path.dirname(file) == os.path.abspath(folder))
+    named, _ = paths.split_member(source, session)
+    if isinstance(named, RemotePath) and named.is_dir():
+        yield from map(str, places.files_under(named))
+        return
+    folder = named.parent
+    beside = (Path(file).name for file in read if os.path.dirname(file) == absolute(str(folder)))
     if sets := {_NUMBERING.sub("/", name) for name in beside if _NUMBERING.search(name)}:
         yield from (str(path) for path in paths.listing(folder) if _NUMBERING.sub("/", path.name) in sets)
 
 
 def files(sources: Sequence[str], session: Session) -> tuple[list[str], list[str]]:
     """The inputs' files that were not read, and warnings."""
-    read = set(map(os.path.abspath, session.files))
+    read = {absolute(str(file)) for file in session.files}
     unread = sorted(
-        {file for source in sources for file in _files_of(source, read) if os.path.abspath(file) not in read}
+        {file for source in sources for file in _files_of(source, read, session) if absolute(file) not in read}
     )
     if with_weights := [file for file in unread if paths.WEIGHTS.search(file) or _NUMBERING.search(Path(file).name)]:
         return unread, [f"not read, and so not in the output: {listed(with_weights)}"]

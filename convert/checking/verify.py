@@ -15,6 +15,7 @@ from convert.models.tied_names import Tied
 from convert.options import Options
 from convert.planning import inputs, tied
 from convert.planning.plan import Plan, make_plan
+from convert.planning.reads import foresee_comparing
 from convert.remarks import cautions
 from convert.report import LeftBehind
 from readers import structure
@@ -24,6 +25,7 @@ from readers.contents import Contents
 from readers.errors import InputError, blame
 from readers.opening import paths
 from readers.tensors.decode import UNDECODABLE, decode
+from readers.tensors.foresight import foresee
 from readers.tensors.tensor import TensorStorage
 from readers.tree import Tree
 from writers.encodings.encode import watching_for_zeros
@@ -87,6 +89,7 @@ def verify_file(source: str, options: Options, progress: Progress | None) -> Ver
                             counts[index].nan += int(np.isnan(found).sum())
                             counts[index].infinite += int(np.isinf(found).sum())
 
+        foresee(tensors, session)
         for_each_chunk(tensors, work, options.threads, progress)
         verdict.checksums = session.check_every_member()
         session.require_unchanged()
@@ -134,6 +137,7 @@ def verify_pair(
             verdict.error = f"its {session.nbytes} bytes are larger than --fit {options.fit.text}"
         plan = _plan_for(written, source, options, session, whole_set)
         lacks_matrix = IMATRIX_COUNT in written.metadata and IMATRIX_COUNT not in plan.metadata
+        foresee_comparing(plan, session)
         with blame(source):
             with watching_for_zeros([entry.tensor for entry in plan.entries]) as about_zeros:
                 verdict.tensors = compare(plan, found, options.threads, progress, has_unknown_matrix=lacks_matrix)

@@ -3,7 +3,6 @@
 import glob
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -12,11 +11,12 @@ from convert.cli import summary, terminal
 from convert.cli.flags import JSON, QUIET, with_flags
 from convert.options import OPTIONS, Group, Options
 from convert.version import VERSION
+from readers.blobs.remote.links import local_path
 from readers.blobs.session import Session
 from readers.errors import UsageError, blame
 
 _EVERY_GROUP = ~Group(0)
-_IN = "A file, a shard index, a folder, or ARCHIVE@MEMBER."
+_IN = "A file, a shard index, a folder, ARCHIVE@MEMBER, or a URL (https:// or hf://ORG/NAME)."
 _OUT = "A .safetensors or .gguf file, or a folder. Also -o OUT. Default: a name made from IN and the type."
 In = Annotated[str, typer.Argument(metavar="IN", help=_IN, show_default=False)]
 
@@ -265,7 +265,7 @@ def batch(
     if not (to := Options.parse(typed).to):
         raise UsageError("a batch needs --to safetensors, --to gguf or --to folder")
     with terminal.progress_bar(typed["quiet"]) as progress:
-        outcomes = run_batch(sources, Path(out_dir), to, typed, jobs, scheduler, progress)
+        outcomes = run_batch(sources, local_path(out_dir), to, typed, jobs, scheduler, progress)
     ok = all(outcome.status != "failed" for outcome in outcomes)
     if typed["json"]:
         terminal.json_result({"ok": ok, "results": outcomes})

@@ -72,12 +72,13 @@ def _dispatch(arguments: list[str], name: str) -> int:
 
 def run(arguments: list[str], name: str = "convert") -> int:
     from convert.cli import failures, terminal
+    from readers.blobs.remote.links import concealed
     from readers.errors import ConvertError, StillRunningError, UsageError
     from readers.text import printable
 
     status, facts = 1, failures.facts(KeyboardInterrupt())
     try:
-        if (status := _dispatch(arguments, name)) != INTERRUPTED:
+        if (status := _dispatch(list(map(concealed, arguments)), name)) != INTERRUPTED:
             return status
         message = "interrupted; nothing was left half written"
     except StillRunningError as error:

@@ -3,10 +3,13 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from convert.planning.selection import Selection
 from convert.remarks import Caution, Note, Remark, left_out
 from convert.weights import Companion, Draft, Origin, Weight
+from readers.blobs.remote.places import Place
+from readers.blobs.session import Session
 from readers.contents import Contents
 from readers.schemes import hunyuan, markers
 from readers.schemes.arrays.grids import scaled
@@ -14,8 +17,9 @@ from readers.schemes.known import decode
 from readers.schemes.layers import Layer, find_layers, is_marker, may_be_codes
 from readers.schemes.scaled import as_comfy
 from readers.schemes.scheme import Dialect, Kind, Scheme
-from readers.schemes.settings import Settings
+from readers.schemes.settings import Settings, may_be_label
 from readers.tensors.dtypes import DType
+from readers.tensors.foresight import foresee
 from readers.tensors.tensor import TensorStorage
 from readers.tensors.values import Computed
 from readers.text import counted, listed
@@ -35,7 +39,7 @@ def _each_tensor(selection: Selection, path: str, folder: str) -> Iterator[Weigh
         cause = found.cause if isinstance(found, Unreadable) else None
         read = _NOTHING if cause else found
         tensor = TensorStorage(name, read.dtype, read.shape, read.source, saved=read.saved)
-        origin = Origin(path, folder + name, position, tensor.dtype, tensor.nbytes)
+        origin = Origin(path, folder + name, position, tensor.dtype, tensor.nbytes, tensor)
         yield Weight(name, tensor, (origin,), tensor, is_marker=is_marker(name), unreadable=cause)
 
 
@@ -124,7 +128,7 @@ def _with_scale(weight: Weight, scale: TensorStorage, path: str) -> Weight:
     )
 
 
-def _with_scales_from_beside(draft: Draft, settings: Settings, path: str) -> Draft:
+def _with_scales_from_beside(draft: Draft, settings: Settings, path: Place) -> Draft:
     bare = [weight for weight in draft.weights if hunyuan.is_bare_codes(weight.values) and not weight.was_packed]
     if not bare:
         return draft
@@ -160,14 +164,19 @@ def weights_of(
     *,
     dialect: Dialect | None = None,
     is_component: bool = False,
+    session: Session | None = None,
 ) -> Draft:
     """`folder` goes before the names that reports give the input's tensors.
 
     A component's header does not reach the output, so the markers in it become tensors. Nor do a subtree's names.
+    With the `session`, files beside a URL are found too.
     """
     weights = tuple(_each_tensor(selection, path, folder))
     draft = Draft(weights, (*selection.remarks, *_about_forms(contents, weights)))
     draft = _with_placeholders_marked(draft, contents)
-    settings = Settings(contents.metadata, path, selection.key, dialect)
+    place = session.locate(path) if session else Path(path)
+    if session:  # the schemes read each layer's label, one after another
+        foresee((each.values for each in weights if may_be_label(each.values)), session)
+    settings = Settings(contents.metadata, place, selection.key, dialect)
     draft = _with_schemes_decoded(draft, settings, keeps_header=not (is_component or folder or selection.key))
-    return _with_lost_scales_marked(_with_scales_from_beside(draft, settings, path))
+    return _with_lost_scales_marked(_with_scales_from_beside(draft, settings, place))

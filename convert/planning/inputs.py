@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 from convert.lora.adapter import Adapter, read_adapter
 from convert.lora.files import config_of, weights_path
@@ -17,6 +16,7 @@ from convert.planning.layout import as_stored
 from convert.planning.selection import Selection, select
 from convert.remarks import Caution, Note, Remark
 from convert.weights import Draft, Origin, Weight
+from readers.blobs.remote.places import Place
 from readers.blobs.session import Session
 from readers.contents import Contents
 from readers.errors import InputError, TensorError, UsageError, blame
@@ -57,11 +57,13 @@ def _checkpoint(
             raise TensorError(
                 f"there are no tensors {where}; `convert inspect {quoted(source)} --tree` shows what it holds"
             )
-    draft = weights_of(contents, selection, source, folder, dialect=options.dialect, is_component=is_component)
+    draft = weights_of(
+        contents, selection, source, folder, dialect=options.dialect, is_component=is_component, session=session
+    )
     return Opened(contents, selection, draft)
 
 
-def _pipeline(source: str, folders: list[Path], options: Options, session: Session) -> Opened:
+def _pipeline(source: str, folders: list[Place], options: Options, session: Session) -> Opened:
     if options.key or options.all or options.ema:
         raise UsageError("--key, --all and --ema are for one checkpoint; use --only, or name a subfolder", path=source)
     drafts: dict[str, Draft] = {}
@@ -73,7 +75,7 @@ def _pipeline(source: str, folders: list[Path], options: Options, session: Sessi
             ).draft
         else:
             remarks.append(Caution(f"{folder} holds no weights, so the output lacks that component"))
-    others = [path for path in paths.listing(Path(source)) if path.is_dir() and path not in folders]
+    others = [path for path in paths.listing(session.locate(source)) if path.is_dir() and path not in folders]
     if names := [f"{path.name}/" for path in others if paths.models_in(path)]:
         remarks.append(Note(f"not joined, and converted one by one if needed: {listed(names)}"))
     draft = compose.pipeline(drafts).saying(*remarks)
@@ -83,7 +85,7 @@ def _pipeline(source: str, folders: list[Path], options: Options, session: Sessi
 
 def open_input(source: str, options: Options, session: Session, whole_set: bool = False) -> Opened:
     """`whole_set` takes a shard for all its siblings."""
-    if folders := pipeline_folders(source):
+    if folders := pipeline_folders(session.locate(source)):
         return _pipeline(source, folders, options, session)
     return _checkpoint(source, options, session, whole_set)
 
@@ -106,7 +108,7 @@ def with_tokenizer(draft: Draft, options: Options, session: Session) -> Draft:
             f"--tokenizer is for UMT5, Gemma and Mistral encoders, and this is: {model or 'not recognised'}"
         )
     first_byte, usual_file = _TOKENIZER_FILES[model.family.tokenizer]
-    file = session.open(Path(path))
+    file = session.open(session.locate(path))
     if file.read(0, 1) != first_byte:
         raise InputError(f"not the kind of tokenizer that {model.family.name} has; give its {usual_file}", path=path)
     name = model.prefix + model.family.tokenizer
@@ -133,7 +135,7 @@ def open_loras(options: Options, session: Session) -> list[Lora]:
 
 def open_contents(source: str, session: Session) -> Contents:
     """Everything in an input, before any selection."""
-    if folders := pipeline_folders(source):
+    if folders := pipeline_folders(session.locate(source)):
         return _pipeline(source, folders, Options(), session).contents
     return paths.read_path(source, session)
 

@@ -15,6 +15,7 @@ from convert.targets.judging.verdict import ModelFile, if_one_shard
 from convert.targets.known import verdict_line, verdicts
 from convert.views import listing, outline
 from convert.weights import Draft, count_schemes
+from readers.blobs.remote.links import is_url
 from readers.blobs.session import Session
 from readers.contents import Contents
 from readers.errors import blame
@@ -107,6 +108,7 @@ def _loads_in(source: str, contents: Contents, chosen: Selection, session: Sessi
     paths = [Path(file.name) for file in session.files.values()]
     index = next((path for path in paths if path.suffix == ".json"), None)
     path = Path(source) if len(paths) != 1 and index is None else index or paths[0]
+    path = Path(path.name) if is_url(source) else path  # a loader needs it downloaded
     lacks = if_one_shard(source, len(paths))
     return verdicts(
         ModelFile(path, format, model, draft, contents.metadata, format is not None and len(paths) > 1, lacks)

@@ -40,20 +40,22 @@ def _matches(tensors: Children, wanted: str) -> tuple[Children, str | None]:
     return [], None
 
 
-def _packed_weights(contents: Contents, selection: Selection, source: str, options: Options) -> dict[str, Weight]:
+def _packed_weights(
+    contents: Contents, selection: Selection, source: str, options: Options, session: Session
+) -> dict[str, Weight]:
     """By the name of their codes."""
-    weights = weights_of(contents, selection, source, dialect=options.dialect).weights
+    weights = weights_of(contents, selection, source, dialect=options.dialect, session=session).weights
     return {weight.source_name: weight for weight in weights if weight.scheme and not weight.unreadable}
 
 
 def _find(
-    contents: Contents, wanted: str, source: str, options: Options
+    contents: Contents, wanted: str, source: str, options: Options, session: Session
 ) -> tuple[Children, str | None, dict[str, Weight]]:
     """By the names that a conversion would give, and failing that by whole paths. Also gives the packed weights."""
     names: dict[str, None] = {}
     for key, everything, ema in ((options.key, options.all, options.ema), (None, True, False)):
         selection = select(contents, key, everything, ema)
-        packed = _packed_weights(contents, selection, source, options)
+        packed = _packed_weights(contents, selection, source, options, session)
         # Codes with a name of their own, such as `qweight`, are listed too, as they are stored.
         decoded = [(weight.name, weight.values) for weight in packed.values() if weight.stored_name]
         tensors = [*selection.tensors, *decoded]
@@ -127,7 +129,7 @@ def _describe_packed(weight: Weight, scheme: Scheme, codes: TensorStorage) -> It
 
 def lines(source: str, wanted: str, options: Options, session: Session) -> Iterator[str]:
     with blame(source):
-        found, index, packed = _find(inputs.open_contents(source, session), wanted, source, options)
+        found, index, packed = _find(inputs.open_contents(source, session), wanted, source, options, session)
         session.check_growth(sum(getattr(tensor, "nbytes", 0) for _, tensor in found))
         for position, (name, tensor) in enumerate(found):
             with blame(tensor=name):

@@ -44,6 +44,10 @@ class _ZipPayload(Blob):
             self._start = start
         self._archive.read_into(self._start + offset, out)
 
+    def remote_range(self, offset: int, nbytes: int) -> tuple[Blob, range] | None:
+        header_bytes = 30 + len(self._info.filename) + 256  # with room for the padding that torch adds
+        return self._archive.remote_range(self._info.header_offset + offset, header_bytes + nbytes)
+
 
 class Zip(Mapping[str, Blob]):
     def __init__(self, blob: Blob) -> None:

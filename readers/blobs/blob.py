@@ -43,6 +43,10 @@ class Blob(ABC):
     def read_into(self, offset: int, out: memoryview) -> None:
         """Fill `out` from a range that the caller has checked."""
 
+    def remote_range(self, offset: int, nbytes: int) -> "tuple[Blob, range] | None":
+        """Roughly what a read of this range would fetch from a server, if anything. Finding that reads nothing."""
+        return None
+
     def read(self, offset: int, nbytes: int) -> bytes:
         """Up to `nbytes` bytes: fewer at the end."""
         out = bytearray(max(0, min(nbytes, self.size - offset)))
@@ -80,6 +84,9 @@ class _Window(Blob):
 
     def read_into(self, offset: int, out: memoryview) -> None:
         self._parent.read_into(self._offset + offset, out)
+
+    def remote_range(self, offset: int, nbytes: int) -> tuple[Blob, range] | None:
+        return self._parent.remote_range(self._offset + offset, nbytes)
 
 
 class MemoryBlob(Blob):

@@ -42,6 +42,9 @@ class CheckedBlob(Blob):
         if self._done == self.size and self._crc != self._expected:
             self._mismatch()
 
+    def remote_range(self, offset: int, nbytes: int) -> tuple[Blob, range] | None:
+        return self._inner.remote_range(offset, nbytes)
+
     def finish(self) -> None:
         while self._done < self.size:
             with Scratch(min(STEP, self.size - self._done)) as buffer:

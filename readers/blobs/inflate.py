@@ -65,10 +65,11 @@ def _sound(pieces: Pieces) -> Pieces:
 class InflatedBlob(Blob):
     """A stream of known size, inflated only as far as it has been read."""
 
-    __slots__ = ("_base", "_failure", "_lock", "_pieces", "_ready")
+    __slots__ = ("_base", "_failure", "_lock", "_packed", "_pieces", "_ready")
 
     def __init__(self, like: Blob, name: str, size: int, pieces: Pieces) -> None:
         super().__init__(like.session, name, size)
+        self._packed = like
         self._pieces = _sound(pieces)
         self._lock = threading.Lock()
         self._base = self._ready = 0
@@ -85,6 +86,9 @@ class InflatedBlob(Blob):
                     self._failure = error
                     raise
         self.session.spill.read_into(self._base + offset, out)
+
+    def remote_range(self, offset: int, nbytes: int) -> tuple[Blob, range] | None:
+        return self._packed.remote_range(0, self._packed.size) if nbytes == self.size and not self._ready else None
 
     def _inflate_to(self, end: int) -> None:
         if not self._ready:

@@ -2,29 +2,39 @@
 
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from readers import limits
 from readers.blobs.blob import Blob
 from readers.blobs.checksum import CheckedBlob
 from readers.blobs.files import FileBlob, Handles
+from readers.blobs.remote.blob import RemoteBlob
+from readers.blobs.remote.links import concealed, is_url
+from readers.blobs.remote.places import Place
 from readers.blobs.spill import Spill
-from readers.errors import InputError
+from readers.errors import InputError, blame
+
+if TYPE_CHECKING:
+    from readers.blobs.remote.remote import Remote
 
 
 class Session:
     def __init__(self, *, ignore_checksums: bool = False, spill_folder: Path | None = None) -> None:
         self.ignore_checksums = ignore_checksums
-        self.files: dict[Path, FileBlob] = {}
+        self.files: dict[Place, FileBlob | RemoteBlob] = {}
+        self.remote: Remote | None = None  # from the first URL on
         self.warnings: list[str] = []
         self.pending_checks: list[Callable[[], None]] = []
         self.archives: dict[Blob, Mapping[str, Blob] | None] = {}
         self._depth = 0
         self.spill = Spill(spill_folder)
         self._handles = Handles()
-        self.close = weakref.finalize(self, _close, self._handles, self.spill)
+        self._spill_folder = spill_folder
+        self._resources = ExitStack()
+        self._resources.callback(_close, self._handles, self.spill)
+        self.close = weakref.finalize(self, self._resources.close)
 
     def __enter__(self) -> Self:
         return self
@@ -34,9 +44,21 @@ class Session:
         if isinstance(error, InputError):  # a file that changes under us looks damaged, and is not
             self.require_unchanged()
 
-    def open(self, path: Path) -> FileBlob:
+    def locate(self, source: str) -> Place:
+        """What was typed for an input, as a local path or one on a server."""
+        if not is_url(source):
+            return Path(source)
+        from readers.blobs.remote.remote import Remote
+
+        with blame(concealed(source)):
+            self.remote = self.remote or self._resources.enter_context(closing(Remote(self._spill_folder)))
+            return self.remote.locate(source)
+
+    def open(self, path: Place) -> FileBlob | RemoteBlob:
         if path not in self.files:
-            self.files[path] = FileBlob(self, path, self._handles)
+            self.files[path] = (
+                FileBlob(self, path, self._handles) if isinstance(path, Path) else path.store.open(path.parts, self)
+            )
         return self.files[path]
 
     @contextmanager

@@ -67,7 +67,7 @@ class Spill:
                 yield self._file
             except OSError as error:
                 raise OutputError(
-                    f"cannot hold a temporary copy of compressed or rearranged data ({error.strerror}); "
+                    f"cannot hold a temporary copy of compressed, rearranged or downloaded data ({error.strerror}); "
                     "free some space there or choose another folder",
                     path=self._place(),
                 ) from None

@@ -6,12 +6,12 @@ are sums over the calls. The GGUF form has the tensors `<name>.in_sum2` and `<na
 
 import struct
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from readers import limits
 from readers.blobs.blob import Blob
+from readers.blobs.remote.places import Place
 from readers.blobs.session import Session
 from readers.errors import InputError, blame
 from readers.formats import gguf_file
@@ -59,7 +59,7 @@ def _read_dat(file: Blob) -> dict[str, Importance]:
     return entries
 
 
-def read_imatrix(path: Path, session: Session) -> dict[str, Importance]:
+def read_imatrix(path: Place, session: Session) -> dict[str, Importance]:
     file = session.open(path)
     with blame(file.name):
         if not gguf_file.probe(file):

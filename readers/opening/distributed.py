@@ -4,11 +4,11 @@ Every chunk is a whole torch.save zip at some offset of a `.distcp` file. With S
 the tensors of a file all have one offset, where a safetensors file starts that holds them by name.
 """
 
-from pathlib import Path
 from typing import Any
 
 from readers import limits
 from readers.blobs.blob import Blob
+from readers.blobs.remote.places import Place
 from readers.blobs.session import Session
 from readers.contents import Contents
 from readers.errors import InputError, blame, damaged
@@ -22,7 +22,7 @@ from readers.tensors.tensor import Shape, checked_sizes
 from readers.tree import Record
 
 
-def metadata_files(folder: Path) -> list[Path]:
+def metadata_files(folder: Place) -> list[Place]:
     whole = folder / ".metadata"
     return [whole] if whole.is_file() else sorted(folder.glob("__*.metadata"))
 
@@ -60,7 +60,7 @@ def _nest(flat: dict[str, Any], paths: dict[Any, Any]) -> Any:
 class _Chunks:
     """Reads the chunk at each place that the metadata gives."""
 
-    def __init__(self, folder: Path, session: Session) -> None:
+    def __init__(self, folder: Place, session: Session) -> None:
         self._folder = folder
         self._session = session
         self._bundles: dict[tuple[Blob, int], tuple[Contents, dict[str, Shape]]] = {}
@@ -94,7 +94,7 @@ class _Chunks:
         return bundle.root[name]
 
 
-def read(folder: Path, session: Session) -> Contents:
+def read(folder: Place, session: Session) -> Contents:
     whole = Contents("torch.distributed.checkpoint", None)
     described: dict[Any, Any] = {}
     paths: dict[Any, Any] = {}

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from readers.blobs.blob import Blob
 from readers.blobs.files import unreadable
+from readers.blobs.remote import places
+from readers.blobs.remote.places import Place, RemotePath
 from readers.blobs.session import Session
 from readers.contents import Contents
 from readers.errors import InputError, blame
@@ -29,8 +31,10 @@ _USUAL = re.compile(
 INDEX = re.compile(r"\.index(\.\w+)?\.json$", re.IGNORECASE)
 
 
-def split_member(source: str) -> tuple[Path, str | None]:
+def split_member(source: str, session: Session) -> tuple[Place, str | None]:
     """A path that exists as typed wins over reading an `@` in it."""
+    if isinstance(place := session.locate(source), RemotePath):
+        return place.split_member()
     if not os.path.lexists(source):
         for at in reversed([found.start() for found in re.finditer("@", source)]):
             if os.path.isfile(source[:at]):
@@ -48,16 +52,16 @@ def stem_of(name: str) -> str:
     return (stem + variant) or name
 
 
-def listing(folder: Path) -> list[Path]:
+def listing(folder: Place) -> list[Place]:
     try:
         return sorted(folder.iterdir())
     except OSError as error:
         raise unreadable(str(folder), error) from None
 
 
-def models_in(folder: Path) -> list[Path]:
+def models_in(folder: Place) -> list[Place]:
     """One path for each model directly in a folder: a set of shards counts once, by its index if it has one."""
-    files = [path for path in listing(folder) if not path.name.startswith(".") and not os.path.isdir(path)]
+    files = [path for path in listing(folder) if not path.name.startswith(".") and not places.is_dir(path)]
     found = [path for path in files if INDEX.search(path.name)]
     sets = {shards.set_name(shard) for index in found for shard in indexed_names(index)}
     if unzipped.is_at(folder):
@@ -69,16 +73,19 @@ def models_in(folder: Path) -> list[Path]:
     return found
 
 
-def _names_beside(path: Path) -> Iterator[str]:
+def _names_beside(path: Place) -> Iterator[str]:
     """Lazy, so that only a shard costs a listing."""
-    yield from (near.name for near in path.parent.glob("*") if os.path.exists(near))
+    if places.can_list(path):
+        yield from (near.name for near in path.parent.glob("*") if places.exists(near))
+    else:
+        yield from shards.found_by_asking(path.name, lambda name: path.with_name(name).is_file())
 
 
-def _is_unzipped(path: Path) -> bool:
+def _is_unzipped(path: Place) -> bool:
     return path.name == unzipped.PICKLE and unzipped.is_at(path.parent)
 
 
-def files_of(model: Path) -> list[Path]:
+def files_of(model: Place) -> list[Place]:
     """Every file of the model that a path from `models_in` stands for, with any that it lacks."""
     if _is_unzipped(model):
         return unzipped.files_in(model.parent)
@@ -90,7 +97,7 @@ def files_of(model: Path) -> list[Path]:
     return [model.parent / name for name in sorted({model.name, *names})]
 
 
-def indexed_names(index: Path) -> set[str]:
+def indexed_names(index: Place) -> set[str]:
     try:
         with Session() as session:
             return set(shards.weight_map(session.open(index)).values())
@@ -100,7 +107,7 @@ def indexed_names(index: Path) -> set[str]:
         return {path.name for path in index.parent.glob(f"{stem}*-of-*")}
 
 
-def _preference(path: Path) -> tuple[bool, bool, bool]:
+def _preference(path: Place) -> tuple[bool, bool, bool]:
     """Sorts first what the libraries would load: no variant such as `fp16`, no adapter, and safetensors."""
     found = _USUAL.fullmatch(path.name)
     assert found
@@ -108,7 +115,7 @@ def _preference(path: Path) -> tuple[bool, bool, bool]:
     return is_variant, found["stem"] == "adapter_model", found["suffix"] != "safetensors"
 
 
-def model_of(folder: Path) -> Path:
+def model_of(folder: Place) -> Place:
     """The one model that a folder stands for."""
     models = models_in(folder)
     if usual := [path for path in models if _USUAL.fullmatch(path.name)]:
@@ -129,25 +136,25 @@ def model_of(folder: Path) -> Path:
     )
 
 
-def _neighbours(path: Path) -> Iterator[str]:
+def _neighbours(path: Place) -> Iterator[str]:
     for near in (*path.parent.glob("*"), *path.parent.parent.glob(f"*/{glob.escape(path.name)}")):
         yield f"{near.parent.name}/{near.name}"
 
 
-def _read_set(path: Path, session: Session) -> Contents:
+def _read_set(path: Place, session: Session) -> Contents:
     def read(name: str) -> Contents:
         return detect.read_blob(session.open(path.with_name(name)))
 
     return shards.read_set(session, path.name, set(_names_beside(path)), read)
 
 
-def read_file(path: Path, session: Session, whole_set: bool = False) -> Contents:
+def read_file(path: Place, session: Session, whole_set: bool = False) -> Contents:
     """`whole_set` reads a shard's siblings with it."""
     file = session.open(path)
     if shards.is_index(file):
 
         def sibling(name: str) -> Blob | None:
-            return session.open(path.parent / name) if os.path.exists(path.parent / name) else None
+            return session.open(path.parent / name) if places.exists(path.parent / name) else None
 
         return shards.read_index(file, sibling, detect.read_blob, _names_beside(path))
     if _is_unzipped(path) and detect.reader_for(file) is plain_pickle:
@@ -171,14 +178,14 @@ def read_file(path: Path, session: Session, whole_set: bool = False) -> Contents
 
 
 def read_path(source: str, session: Session, whole_set: bool = False) -> Contents:
-    path, member = split_member(source)
+    path, member = split_member(source, session)
     with blame(source):
         if member is not None:
             file = session.open(path)
             return detect.read_member(file, *detect.find_member(file, member))
         if path.name == ".metadata" or path.suffix == ".distcp":
             path = path.parent if distributed.metadata_files(path.parent) else path
-        if not os.path.isdir(path):
+        if not places.is_dir(path):
             return read_file(path, session, whole_set)
         if distributed.metadata_files(path):
             return distributed.read(path, session)
@@ -188,9 +195,9 @@ def read_path(source: str, session: Session, whole_set: bool = False) -> Content
 
 
 def pickle_at(source: str, session: Session) -> tuple[Blob, int]:
-    path, member = split_member(source)
+    path, member = split_member(source, session)
     with blame(source):
-        if os.path.isdir(path):
+        if places.is_dir(path):
             path = (distributed.metadata_files(path) or [model_of(path)])[0]
         file: Blob = session.open(path)
         if member is not None:
@@ -199,7 +206,7 @@ def pickle_at(source: str, session: Session) -> tuple[Blob, int]:
         elif shards.is_index(file):
             names = sorted(set(shards.weight_map(file).values()))
             session.warn(f"showing the pickle of {names[0]}, the first of {len(names)} shards")
-            if not os.path.exists(path.parent / names[0]):
+            if not places.exists(path.parent / names[0]):
                 raise shards.missing(names[:1])
             file = session.open(path.parent / names[0])
         return detect.find_pickle(file)

@@ -1,7 +1,8 @@
 """One model in several files: shards with an index, shards without, split GGUF."""
 
+import itertools
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
@@ -79,6 +80,13 @@ def sibling_names(name: str, present: Iterable[str] = ()) -> list[str]:
     lowest = min(found, key=_number)  # whose digits show the padding
     lacking = {_numbered(lowest, number) for number in range(first, first + count) if number not in numbers}
     return sorted(found | lacking, key=lambda each: (_number(each), each))
+
+
+def found_by_asking(name: str, is_there: Callable[[str], bool]) -> Iterator[str]:
+    """The shards of this one's set, where no folder can be listed. The search ends at the first gap."""
+    if count := _declared(name):
+        yield from filter(is_there, [_numbered(name, 0)])
+        yield from itertools.takewhile(is_there, (_numbered(name, number) for number in range(1, count + 1)))
 
 
 def _lies_inside(corners: dict[str, Shape]) -> bool:

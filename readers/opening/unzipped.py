@@ -1,13 +1,14 @@
 """A torch zip that was unpacked: `data.pkl` beside `data/`, in a folder or in another archive."""
 
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
 
 from readers.blobs.blob import Blob
+from readers.blobs.remote import places
+from readers.blobs.remote.places import Place
 from readers.blobs.session import Session
 from readers.contents import Contents
+from readers.errors import InputError
 from readers.formats import torch_zip
 
 PICKLE = "data.pkl"
@@ -15,17 +16,20 @@ _FILES = (PICKLE, "constants.pkl", "version", "byteorder")
 _FOLDERS = ("data", ".data", "code", "constants")
 
 
-def is_at(folder: Path) -> bool:
+def is_at(folder: Place) -> bool:
     """Storages are named by numbers, which tells them from a folder of somebody's own data."""
-    if not os.path.isfile(folder / PICKLE):
+    if not places.is_file(folder / PICKLE):
         return False
-    has_version = os.path.isfile(folder / "version") or os.path.isfile(folder / ".data/version")
+    has_version = places.is_file(folder / "version") or places.is_file(folder / ".data/version")
     return has_version or any(path.name.isdigit() and path.is_file() for path in folder.glob("data/*"))
 
 
-def files_in(folder: Path) -> list[Path]:
-    nested = (path for name in _FOLDERS for path in sorted(folder.glob(f"{name}/**/*")))
-    return [path for path in (*(folder / name for name in _FILES), *nested) if os.path.isfile(path)]
+def files_in(folder: Place) -> list[Place]:
+    found = [folder / name for name in _FILES]
+    for name in _FOLDERS:
+        nested: list[Place] = list(folder.glob(f"{name}/**/*"))
+        found += sorted(nested, key=lambda path: path.parts)
+    return list(filter(places.is_file, found))
 
 
 def roots_in(members: Mapping[str, Blob]) -> tuple[str, ...]:
@@ -40,8 +44,8 @@ def is_part(name: str, root: str) -> bool:
 
 
 class _Folder(Mapping[str, Blob]):
-    def __init__(self, folder: Path, session: Session) -> None:
-        self._paths = {path.relative_to(folder).as_posix(): path for path in files_in(folder)}
+    def __init__(self, folder: Place, session: Session) -> None:
+        self._paths = {"/".join(path.parts[len(folder.parts) :]): path for path in files_in(folder)}
         self._session = session
 
     def __iter__(self) -> Iterator[str]:
@@ -59,5 +63,7 @@ def read_members(members: Mapping[str, Blob], root: str) -> Contents:
     return replace(contents, format=f"{contents.format}, unzipped", reader=torch_zip)
 
 
-def read(folder: Path, session: Session) -> Contents:
+def read(folder: Place, session: Session) -> Contents:
+    if not places.can_list(folder):
+        raise InputError("an unzipped checkpoint, whose files this server cannot list; download its folder")
     return read_members(_Folder(folder, session), "")

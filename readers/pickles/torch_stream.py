@@ -4,6 +4,8 @@ Five pickles end to end: a magic number, 1001, system facts, the object, a list 
 Then, for each key, an int64 count of elements and the raw little-endian data.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from readers.blobs.blob import Blob
@@ -18,15 +20,27 @@ from readers.tree import Record
 class _Placed(Blob):
     """A storage's bytes, whose place is known only after the pickle that mentions them."""
 
-    __slots__ = ("file", "start")
+    __slots__ = ("check", "file", "start")
 
     def __init__(self, file: Blob, size: int) -> None:
         super().__init__(file.session, file.name, size)
         self.file = file
         self.start = 0
+        self.check: Callable[[], None] | None = None  # still to be made, before the first read
 
     def read_into(self, offset: int, out: memoryview) -> None:
+        if check := self.check:
+            check()
+            self.check = None
         self.file.read_into(self.start + offset, out)
+
+    def remote_range(self, offset: int, nbytes: int) -> tuple[Blob, range] | None:
+        return self.file.remote_range(self.start + offset - 8, 8 + nbytes)
+
+
+def _check_count(file: Blob, offset: int, key: object, expected: int) -> None:
+    if (count := int.from_bytes(file.read(offset, 8), "little")) != expected:
+        raise damaged(f"storage {key} has {count:,} elements where its tensors expect {expected:,}")
 
 
 def object_offset(file: Blob, budget: Budget | None = None) -> int:
@@ -70,10 +84,11 @@ def read_stream(builder: Rebuilder) -> Any:
     for key in keys:
         storage = storages[str(key)]
         assert isinstance(storage.blob, _Placed)
-        count = int.from_bytes(file.read(offset, 8), "little")
-        expected = storage.dtype.count(storage.blob.size)
-        if count != expected:
-            raise damaged(f"storage {key} has {count:,} elements where its tensors expect {expected:,}")
+        check = functools.partial(_check_count, file, offset, key, storage.dtype.count(storage.blob.size))
+        if file.remote_range(offset, 8):  # each would cost a request now, and later it comes with the data
+            storage.blob.check = check
+        else:
+            check()
         storage.blob.start = offset + 8
         offset += 8 + storage.blob.size
     return builder.build(pickle)

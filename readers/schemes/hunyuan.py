@@ -1,11 +1,12 @@
 """HunyuanVideo's fp8 release: `NAME.pt` has the codes, and `NAME_map.pt` beside it one scale for each layer."""
 
-import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 
+from readers.blobs.remote import places
+from readers.blobs.remote.places import Place
 from readers.blobs.session import Session
 from readers.errors import blame
 from readers.formats import torch_legacy, torch_zip
@@ -19,19 +20,18 @@ _SAMPLE = 4096
 _LARGEST_TYPICAL = 4.0  # a weight's typical size is far below this, and that of a code scaled to 448 is above
 
 
-def map_path(path: str) -> Path:
-    file = Path(path)
-    return file.parent / f"{file.stem}_map.pt"
+def map_path(path: Place) -> Place:
+    return path.parent / f"{Path(path.name).stem}_map.pt"
 
 
 def is_bare_codes(tensor: TensorStorage) -> bool:
     return tensor.dtype is DType.F8_E4M3 and len(tensor.shape) == 2 and tensor.name.endswith(".weight")
 
 
-def scales_beside(path: str) -> Mapping[str, TensorStorage]:
+def scales_beside(path: Place) -> Mapping[str, TensorStorage]:
     """By layer. They are single numbers, so they are read at once and the file is closed."""
     file = map_path(path)
-    if not os.path.isfile(file):
+    if not places.is_file(file):
         return {}
     with Session() as session, blame(str(file)):
         blob = session.open(file)

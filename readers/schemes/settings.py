@@ -1,13 +1,13 @@
 """What a file's header, the configuration beside it and the user say about its quantized layers."""
 
 import functools
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from readers import limits
+from readers.blobs.remote import places
+from readers.blobs.remote.places import Place
 from readers.blobs.session import Session
 from readers.errors import InputError
 from readers.json_text import parse_json
@@ -32,14 +32,18 @@ def json_object(text: Any, what: str) -> dict[str, Any]:
     return found
 
 
+def may_be_label(tensor: TensorStorage) -> bool:
+    return tensor.dtype is DType.U8 and len(tensor.shape) == 1 and tensor.count <= 1024
+
+
 def label_in(tensor: TensorStorage, what: str) -> dict[str, Any]:
     """JSON that is stored as a tensor of bytes."""
     require(tensor.dtype is DType.U8 and tensor.count <= LABEL_BYTES, f"{what} is no JSON object")
     return json_object(bytes(tensor.read()), what)
 
 
-def _object_in(path: Path) -> dict[str, Any]:
-    if not os.path.isfile(path):
+def _object_in(path: Place) -> dict[str, Any]:
+    if not places.is_file(path):
         return {}
     try:
         with Session() as session:
@@ -53,7 +57,7 @@ class Settings:
     """`path` is the input's, and `key` the subtree of it that the tensors' names start from."""
 
     metadata: Mapping[str, Any] = field(default_factory=dict)
-    path: str | None = None
+    path: Place | None = None
     key: str = ""
     dialect: Dialect | None = None
 
@@ -88,7 +92,7 @@ class Settings:
             return json_object(self.metadata[CONFIG_KEY], CONFIG_KEY)
         if self.path is None:
             return {}
-        folder = Path(self.path) if os.path.isdir(self.path) else Path(self.path).parent
+        folder = self.path if places.is_dir(self.path) else self.path.parent
         model = _object_in(folder / "config.json")
         for holder in (model, model.get("text_config")):
             if isinstance(holder, dict) and isinstance(found := holder.get(CONFIG_KEY), dict):

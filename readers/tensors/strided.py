@@ -157,6 +157,20 @@ class _Tile:
         spill.read_into(self.spilled_at + view.dtype.nbytes(start), out)
 
 
+def stored_ranges(source: Source, nbytes: int) -> Iterator[tuple[Blob, int, int]]:
+    """Each blob, offset and length that a source of this size reads; none if it is of another module."""
+    match source:
+        case Contiguous(blob, _, byte_offset):
+            yield blob, byte_offset, nbytes
+        case View(Contiguous(blob, _, byte_offset), dtype, offset, shape, strides):
+            yield blob, byte_offset + offset * dtype.block_nbytes, _span(shape, strides) * dtype.block_nbytes
+        case _Retiled():
+            yield from stored_ranges(source.view, nbytes)
+        case Mosaic():
+            for view in source._views:
+                yield from stored_ranges(view.base, view.dtype.nbytes(math.prod(view.shape)))
+
+
 def _opaque(dtype: DType) -> str:
     return f"{'u' if dtype.block_nbytes <= 8 else 'V'}{dtype.block_nbytes}"
 
