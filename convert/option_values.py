@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from convert.precision.mixes import TypeRequest, parse_type
+from readers.blobs.remote.links import concealed, revealed
 from readers.errors import UsageError
 from readers.metadata import describes_bytes
 
@@ -33,15 +34,15 @@ class LoraFile(NamedTuple):
 
 def _lora_file(typed: Any) -> LoraFile:
     if isinstance(typed, tuple):
-        path, strength = os.fspath(typed[0]), typed[1]
+        path, strength = revealed(os.fspath(typed[0])), typed[1]
     else:
-        path, strength = os.fspath(typed), 1.0
+        path, strength = revealed(os.fspath(typed)), 1.0
         before, _, after = path.rpartition(":")
         if before and not os.path.lexists(path) and (_NUMBER.fullmatch(after) or os.path.lexists(before)):
             path, strength = before, after
     if not _NUMBER.fullmatch(str(strength)) or not math.isfinite(float(strength)):
         raise UsageError(f"--lora takes FILE or FILE:STRENGTH, with a number such as 0.8; not '{strength}'")
-    return LoraFile(path, float(strength))
+    return LoraFile(concealed(path), float(strength))
 
 
 def lora_files(typed: Any) -> tuple[LoraFile, ...]:

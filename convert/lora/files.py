@@ -1,10 +1,10 @@
 """Finding a LoRA's weights and its configuration."""
 
 import os
-from pathlib import Path
 
 from convert.lora.config import CONFIG_FILE, HEADER_KEY, Config
 from readers import limits
+from readers.blobs.remote import places
 from readers.blobs.session import Session
 from readers.errors import blame
 from readers.metadata import Metadata
@@ -12,9 +12,11 @@ from readers.metadata import Metadata
 _PEFT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 
 
-def weights_path(source: str) -> str:
+def weights_path(source: str, session: Session) -> str:
     """A PEFT folder may hold its base model too."""
-    return next((path for name in _PEFT_FILES if os.path.isfile(path := os.path.join(source, name))), source)
+    folder = session.locate(source)
+    names = _PEFT_FILES if places.is_dir(folder) else ()
+    return next((str(folder / name) for name in names if places.is_file(folder / name)), source)
 
 
 def name_of(source: str) -> str:
@@ -32,9 +34,10 @@ def config_of(source: str, metadata: Metadata, is_pefts: bool, session: Session)
     with blame(source):
         if config := header_config(metadata):
             return config
-    is_folder = os.path.isdir(source)
-    path = Path(source, CONFIG_FILE) if is_folder else Path(source).with_name(CONFIG_FILE)
-    if not (is_folder or is_pefts or Path(source).name in _PEFT_FILES) or not path.is_file():
+    place = session.locate(source)
+    is_folder = places.is_dir(place)
+    path = (place if is_folder else place.parent) / CONFIG_FILE
+    if not (is_folder or is_pefts or place.name in _PEFT_FILES) or not path.is_file():
         return None
     file = session.open(path)
     with blame(file.name):

@@ -123,7 +123,7 @@ def adapter_of(source: str, contents: Contents, draft: Draft, session: Session) 
 
 
 def _lora(file: LoraFile, session: Session) -> Lora:
-    opened = _checkpoint(weights_path(file.path), Options(), session, whole_set=True)
+    opened = _checkpoint(weights_path(file.path, session), Options(), session, whole_set=True)
     refuse_unreadable(opened.draft)
     with blame(file.path):
         return Lora(file.path, file.strength, adapter_of(file.path, opened.contents, opened.draft, session))

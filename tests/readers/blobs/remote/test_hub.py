@@ -106,6 +106,20 @@ def test_a_quantization_config_is_read_from_the_hub(hub):
         assert_same(converted(source, type="f32"), {"a.weight": codes.float() * scales})
 
 
+def test_a_peft_folder_is_merged_with_its_configuration(hub, cli):
+    folder, base, down, up = hub.commit(), torch.zeros(8, 8), torch.ones(2, 8), torch.ones(8, 2)
+    write({"q.weight": base}, "base.safetensors")
+    layer = "base_model.model.q"
+    write({f"{layer}.lora_A.weight": down, f"{layer}.lora_B.weight": up}, folder / "adapter_model.safetensors")
+    (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", "r": 2, "lora_alpha": 8}))
+    for lora in (REPOSITORY, f"{hub.cdn.url}/{folder.name}/adapter_model.safetensors?SECRET"):
+        hub.cdn.reset()
+        result = cli("base.safetensors", "out.safetensors", "--lora", f"{lora}:0.5", "--force", "--json")
+        assert_same(tensors_in("out.safetensors"), {"q.weight": 2 * up @ down})
+        assert "SECRET" not in f"{result} {Path('out.safetensors').read_bytes()}"
+    assert {request.query for request in hub.cdn.requests} == {"SECRET"}
+
+
 def test_batch_mirrors_a_repository_and_skips_what_a_commit_left_alone(hub, cli):
     def statuses():
         result = cli("batch", REPOSITORY, "--out-dir", "mirror", "--to", "safetensors", "--json")
