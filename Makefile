@@ -48,7 +48,7 @@ folders:
 test: $(READY)-test ## run the quick tests
 	$(BIN)/pytest -q -n auto --dist loadfile
 
-test-slow: $(READY)-test ## test real models, clean installs and the oldest dependencies
+test-slow: $(READY)-test $(READY)-slow ## test real models, clean installs and the oldest dependencies
 	$(BIN)/pytest -q -m slow
 
 test-sdcpp: $(READY)-test $(READY)-sdcpp ## draw pictures with stable-diffusion.cpp
@@ -68,7 +68,7 @@ lint: $(READY)-test ## run ruff and mypy
 fuzz: $(READY)-test $(READY)-fuzz ## [SECONDS=600]: fuzz the parsers
 	$(BIN)/python -m tests.fuzz build/fuzz $(or $(SECONDS),600)
 
-bench: $(READY)-test $(READY)-bench ## [CHECKPOINT=file] [ONLY='main scale limits quantizers divergence sensitivity fit']: measure
+bench: $(READY)-test $(READY)-bench ## [CHECKPOINT=file] [ONLY='main scale limits quantizers layers divergence sensitivity fit lora urls']: measure
 	$(BIN)/python -m benchmarks $${CHECKPOINT:+--checkpoint "$$CHECKPOINT"} $(ONLY)
 
 clean: ## remove the environment and everything built
@@ -80,7 +80,7 @@ $(READY): pyproject.toml
 	@$(BIN)/python -m compileall -q convert readers writers
 	@touch $@
 
-$(READY)-test $(READY)-sdcpp $(READY)-comfyui $(READY)-fuzz $(READY)-bench: $(READY)-%: $(READY)
+$(READY)-test $(READY)-slow $(READY)-sdcpp $(READY)-comfyui $(READY)-fuzz $(READY)-bench: $(READY)-%: $(READY)
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@touch $@
 

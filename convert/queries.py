@@ -6,6 +6,7 @@ from typing import Any
 from convert.api import PathLike
 from convert.options import OPTIONS, Group, Options
 from convert.views.plain import plain
+from readers.blobs.remote.links import concealed
 from writers.workers import Progress
 
 
@@ -19,7 +20,7 @@ def inspect(
     from convert.views.overview import overview
 
     options = Options.parse({"key": key, "all": all, "ema": ema, "ignore_checksums": ignore_checksums})
-    facts: dict[str, Any] = plain(overview(os.fspath(source), options, True))
+    facts: dict[str, Any] = plain(overview(concealed(source), options, True))
     return facts
 
 
@@ -35,7 +36,7 @@ def verify(
     for name in options:
         if name not in OPTIONS or (OPTIONS[name].group is Group.WRITING and not OPTIONS[name].changes_output):
             raise TypeError(f"verify() got an unexpected keyword argument '{name}'")
-    place = None if output is None else os.fspath(output)
+    place = None if output is None else concealed(output)
     result: dict[str, Any] = plain(verify_any(os.fspath(source), place, Options.parse(options), progress).for_json)
     return result
 
@@ -58,5 +59,5 @@ def diff(
     from convert.checking.diff import diff
 
     typed = {"key": key, "all": all, "ema": ema, "threads": threads, "ignore_checksums": ignore_checksums}
-    result: dict[str, Any] = plain(diff(os.fspath(a), os.fspath(b), Options.parse(typed), progress))
+    result: dict[str, Any] = plain(diff(concealed(a), concealed(b), Options.parse(typed), progress))
     return result

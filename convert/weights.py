@@ -57,6 +57,7 @@ class Weight:
     is_decodable: bool = True  # if not, `values` are only the codes of a scheme that we do not know
     is_marker: bool = False  # it stands for the scheme of all the weights beside it
     unreadable: str | None = None  # the cause, which is an error only if the weight is kept
+    has_lora: bool = False  # one was merged into its values
     scheme: Scheme | None = None
     stored_name: str | None = None  # where a scheme calls its codes otherwise, as `qweight`
 

@@ -1,4 +1,5 @@
 import os
+import sys
 from dataclasses import dataclass
 
 import pytest
@@ -11,6 +12,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# diffusers imports bitsandbytes where it is installed, which would fetch a kernel from the hub and run it.
+sys.modules["kernels"] = None
 
 
 @dataclass

@@ -43,7 +43,12 @@ def _walk(folder: Path, inside: Path, mirror: Path, avoid: frozenset[str]) -> It
         return
     yield from map(str, paths.models_in(folder))
     for path in below:
-        if os.path.isdir(path) and not path.name.startswith(".") and os.path.realpath(path) not in avoid:
+        if (
+            isinstance(path, Path)
+            and os.path.isdir(path)
+            and not path.name.startswith(".")
+            and os.path.realpath(path) not in avoid
+        ):
             yield from _walk(path, inside / path.name, mirror, avoid)
 
 
@@ -51,8 +56,8 @@ def find_model_folders(sources: Sequence[str], mirror: Path) -> Found:
     folders: dict[str, FoundModel] = {}
     loose: list[str] = []
     for source in sources:
-        if not os.path.lexists(source):  # converting it says so
-            folders[source] = FoundModel(source, Path(Path(source).name), ())
+        if not os.path.lexists(source):  # a folder on the hub; or else converting it says so
+            folders[source] = FoundModel(source, Path(Path(source).name.partition("@")[0]), ())
             continue
         avoid = frozenset({os.path.realpath(mirror)})
         for found in _walk(Path(source), Path(), mirror, avoid) if os.path.isdir(source) else [source]:

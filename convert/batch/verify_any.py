@@ -9,6 +9,7 @@ from convert.batch.verify import verify_mirror
 from convert.checking.verify import Verdict, verify_file, verify_pair
 from convert.folders.verify import is_ours, verify_folder
 from convert.options import Options
+from readers.blobs.remote.links import is_url
 from readers.errors import ConvertError
 from writers.workers import Progress
 
@@ -30,6 +31,8 @@ def _verify_folders(source: str, output: Path, options: Options, progress: Progr
     """`output` is a model folder, a mirror of model folders, or a mirror of files."""
     if is_ours(source, output):
         return verify_folder(source, output, options, progress)
+    if is_url(source):
+        return verify_mirror(source, output, options, progress)
     folders, loose = find_model_folders([source], output)
     places = {model.source: output / model.stem for model in folders}
     if not any(is_ours(folder, place) for folder, place in places.items()):
@@ -50,6 +53,6 @@ def _verify_folders(source: str, output: Path, options: Options, progress: Progr
 def verify_any(source: str, output: str | None, options: Options, progress: Progress | None) -> Verdicts:
     if output is None:
         return Verdicts([verify_file(source, options, progress)])
-    if os.path.isdir(source) and os.path.isdir(output):
+    if (os.path.isdir(source) or is_url(source)) and os.path.isdir(output):
         return Verdicts(_verify_folders(source, Path(output), options, progress), are_of_folders=True)
     return Verdicts([verify_pair(source, output, options, progress)])

@@ -4,12 +4,14 @@ import os
 import re
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from convert import job
 from convert.folders.source import MARKS, is_model_folder
 from convert.options import FOLDER, Options
 from convert.precision.labels import labelled
 from convert.report import Report
+from readers.blobs.remote.links import is_url, local_path
 from readers.errors import InputError, UsageError
 from readers.opening import paths
 from readers.text import quoted
@@ -39,6 +41,8 @@ def _default_format(source: str, options: Options) -> str:
 
 def _stem(source: str) -> str:
     """For ARCHIVE@MEMBER, the archive's."""
+    if is_url(source):
+        return paths.stem_of(Path(urlsplit(source).path).name.partition("@")[0]) or "model"
     if os.path.isdir(source):
         return Path(os.path.abspath(source)).name or "model"
     archives = (source[: at.start()] for at in re.finditer("@", source))
@@ -49,9 +53,9 @@ def _stem(source: str) -> str:
 def _require_model_folder(source: str) -> None:
     if is_model_folder(source):
         return
-    if not os.path.exists(source):
+    if not is_url(source) and not os.path.exists(source):
         raise InputError("no such file or folder; check the path", path=source)
-    if not os.path.isdir(source) and is_model_folder(parent := Path(source).parent):
+    if os.path.isfile(source) and is_model_folder(parent := Path(source).parent):
         raise UsageError(f"a model folder is made from a whole folder; give {quoted(str(parent))} as IN")
     way_out = "for the folders inside it, use `convert batch`" if os.path.isdir(source) else "pass --to safetensors"
     raise UsageError(f"it is no folder with one of {', '.join(MARKS)}; {way_out}", path=source)
@@ -64,7 +68,7 @@ def _format_by_suffix(path: Path) -> Format | None:
 def resolve(source: str, out: str | None, options: Options) -> Destination:
     if out == "":
         raise UsageError("OUT is empty; give a name, or leave it out")
-    path = Path(out or "")
+    path = local_path(out or "")
     ends_in_separator = out is not None and out.endswith(("/", os.sep))
     if not ends_in_separator and (by_suffix := _format_by_suffix(path)):
         if options.to and _BY_NAME.get(options.to) is not by_suffix:

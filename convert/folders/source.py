@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 
 from readers import limits
 from readers.blobs.blob import Blob
+from readers.blobs.remote import places
+from readers.blobs.remote.places import Place, RemotePath
 from readers.blobs.session import Session
 from readers.errors import blame, damaged
 from readers.json_text import parse_json
@@ -21,17 +23,23 @@ MARKS = (CONFIG, PIPELINE_INDEX, ADAPTER_CONFIG)
 
 
 def is_model_folder(source: str | Path) -> bool:
-    return any(os.path.isfile(Path(source, mark)) for mark in MARKS)
+    with Session() as session:
+        folder = session.locate(source) if isinstance(source, str) else source
+        return places.is_dir(folder) and any(places.is_file(folder / mark) for mark in MARKS)
 
 
-def _walk(folder: Path, inside: Name, avoid: frozenset[str]) -> Iterator[tuple[Name, int]]:
-    avoid |= {os.path.realpath(folder)}  # a link may lead back up
+def _identity(place: Place) -> str:
+    return places.pinned(place) if isinstance(place, RemotePath) else os.path.realpath(place)
+
+
+def _walk(folder: Place, inside: Name, avoid: frozenset[str]) -> Iterator[tuple[Name, int]]:
+    avoid |= {_identity(folder)}  # a link may lead back up
     for path in paths.listing(folder):
         if path.name.startswith("."):
             continue
-        if not os.path.isdir(path):
-            yield inside / path.name, os.path.getsize(path) if os.path.exists(path) else 0
-        elif os.path.realpath(path) not in avoid:
+        if not places.is_dir(path):
+            yield inside / path.name, places.size_of(path)
+        elif _identity(path) not in avoid:
             yield from _walk(path, inside / path.name, avoid)
 
 
@@ -46,17 +54,20 @@ class SourceFolder:
     @functools.cached_property
     def sizes(self) -> dict[Name, int]:
         """Every file at any depth, but for hidden ones. Links are followed, since the hub's cache is made of them."""
-        return dict(_walk(Path(self.source), Name(), frozenset({os.path.realpath(self.output)})))
+        return dict(_walk(self.session.locate(self.source), Name(), frozenset({os.path.realpath(self.output)})))
+
+    def _place(self, name: Name) -> Place:
+        return self.session.locate(self.source) / str(name)
 
     def address(self, name: Name) -> str:
         """The file as an IN."""
-        return str(Path(self.source, name))
+        return str(self._place(name))
 
     def open(self, name: Name) -> Blob:
-        return self.session.open(Path(self.source, name))
+        return self.session.open(self._place(name))
 
     def was_opened(self, name: Name) -> bool:
-        return Path(self.source, name) in self.session.files
+        return self._place(name) in self.session.files
 
     def settings(self, name: Name) -> dict[str, Any]:
         """The object in a JSON file; an empty one if there is no such file."""

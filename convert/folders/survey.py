@@ -44,7 +44,9 @@ class Weights(NamedTuple):
     def files_in(self, output: Path) -> list[Path]:
         """What a loader would take for these weights in an output: a file, an index, shards. It opens the first."""
         place = output / self.folder
-        found = {path: names.parse(path.name) for path in paths.listing(place)} if os.path.isdir(place) else {}
+        found = (
+            {place / each.name: names.parse(each.name) for each in paths.listing(place)} if os.path.isdir(place) else {}
+        )
         loadable = [
             (file.preference, path)
             for path, file in found.items()

@@ -91,7 +91,9 @@ class _Merger:
             weight = self.weights[name]
             old, end = self._as_float32(weight), first + length
             runs = [rows_of(old, 0, first), rows_of(after, done, length), rows_of(old, end, old.shape[0] - end)]
-            self.weights[name] = replace(weight, values=stacked([run for run in runs if run.count]), stored=None)
+            self.weights[name] = replace(
+                weight, values=stacked([run for run in runs if run.count]), stored=None, has_lora=True
+            )
             done += length
 
 

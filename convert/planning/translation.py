@@ -41,6 +41,7 @@ def _fused(pieces: Sequence[Weight], name: str) -> Weight:
         origins=tuple(origin for piece in pieces for origin in piece.origins),
         stored=values if keeps_bytes else None,
         companions=tuple(companion for piece in pieces for companion in piece.companions),
+        has_lora=any(piece.has_lora for piece in pieces),
         unreadable=next(filter(None, (piece.unreadable for piece in pieces)), None),
     )
 

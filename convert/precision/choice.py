@@ -18,7 +18,7 @@ from readers.schemes.scheme import ComfyLayer, Scheme
 from readers.tensors.decode import require_decodable
 from readers.tensors.dtypes import FP8, DType
 from writers.encodings.layers import Restated
-from writers.encodings.rows import ENCODINGS, encoding_of
+from writers.encodings.rows import ENCODINGS, LAYER_ENCODINGS, encoding_of
 from writers.formats.format import Format
 
 _KEPT, _NOT_REAL = Reason("kept"), Reason("not floating-point")
@@ -68,8 +68,8 @@ def _unasked(weight: Weight, can_copy: bool, format: Format, target: Target) -> 
         return Choice(DType.F16, Reason("its scales are multiplied in"))
     if weight.is_marker:
         choice = Choice(weight.source_type, Reason("goes with a quantized weight"))
-    elif can_copy:
-        choice = Choice(weight.source_type, _KEPT if weight.source_type.is_real else _NOT_REAL)
+    elif can_copy and weight.stored:
+        choice = Choice(weight.stored.dtype, _KEPT if weight.stored.dtype.is_real else _NOT_REAL)
     else:
         choice = fitted(weight, _type_of_pieces(weight))
     if choice.dtype.is_quantized and not format.holds(choice.dtype):
@@ -145,6 +145,15 @@ def _is_copy_in(existing: Scheme | None, weight: Weight) -> bool:
     )
 
 
+def _own_layer(weight: Weight, format: Format, target: Target) -> Encoding | None:
+    """A weight that a LoRA changed goes back into its scheme, if that is one that we write."""
+    scheme = weight.scheme
+    if not (weight.has_lora and scheme and scheme.is_standard and target.reads_scheme(weight, format)):
+        return None
+    own = (encoding for encoding in LAYER_ENCODINGS if encoding.kind is scheme.kind)
+    return next((encoding for encoding in own if encoding.is_held_by(format) and encoding.fits(weight.shape)), None)
+
+
 def _each_planned(
     asker: Asker, format: Format, existing: Mapping[str, Scheme], given: Mapping[Weight, Planned]
 ) -> Iterator[Planned]:
@@ -158,8 +167,12 @@ def _each_planned(
                 planned = Planned(weight, None, Reason("as in the output"))
             elif request := layer_request(weight, asker, existing):
                 planned = _as_layer(weight, request, asker, format, sixteen_bits)
+            elif (asked := asker.choice_for(weight)) is None and (own := _own_layer(weight, format, asker.target)):
+                planned = Planned(weight, own, _KEPT)
             else:
-                planned = _planned(weight, asker.choice_for(weight), format, asker.target)
+                planned = _planned(weight, asked, format, asker.target)
+        if weight.has_lora:
+            planned = planned._replace(reason=planned.reason._replace(text=f"{planned.reason.text}, with a LoRA"))
         yield planned
 
 

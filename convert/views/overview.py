@@ -125,7 +125,7 @@ def overview(source: str, options: Options, with_tree: bool) -> dict[str, Any]:
             "format": contents.format,
             "version": contents.version,
             "nbytes": session.nbytes,
-            **_facts(chosen, weights_of(contents, chosen, source, dialect=options.dialect)),
+            **_facts(chosen, weights_of(contents, chosen, source, dialect=options.dialect, session=session)),
             "loads_in": list(map(asdict, _loads_in(source, contents, chosen, session))),
             "metadata": dict(contents.metadata),
             "globals": [{"name": name, "ordinary": ordinary} for name, ordinary in sorted(contents.globals.items())],

@@ -9,10 +9,6 @@ from tests.comfyui import program
 from tests.support import ROOT
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "comfyui: loads files in ComfyUI (make test-comfyui)")
-
-
 def _checkout(variable, landmark):
     if not os.environ.get(variable):
         pytest.skip(f"{variable} names no checkout")

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from convert.options import Options
 from convert.planning.choosing.sizing import Sizer
@@ -37,7 +36,7 @@ class Chooser:
 
     @functools.cached_property
     def _matrix(self) -> Mapping[str, Importance]:
-        return read_imatrix(Path(self.options.imatrix), self.session) if self.options.imatrix else {}
+        return read_imatrix(self.session.locate(self.options.imatrix), self.session) if self.options.imatrix else {}
 
     @property
     def makes_layers(self) -> bool:

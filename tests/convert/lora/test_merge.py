@@ -18,9 +18,11 @@ from tests.support import (
     converted,
     finished,
     metadata_in,
+    raw,
     relative_rmse,
     saved,
     seeded,
+    tensors_in,
     write_gguf,
 )
 from writers.encodings.products import RightFactor
@@ -81,6 +83,20 @@ def test_a_quantized_base_keeps_its_types_and_its_untouched_bytes(cli):
     cli("verify", source, "out.gguf", "--lora", "style.safetensors")
     for wrong in ([], ["--lora", "style.safetensors:0.5"]):
         cli("verify", source, "out.gguf", *wrong, status=1)
+
+
+@pytest.mark.parametrize("name", ["fp8", "int8_convrot", "nvfp4"])
+def test_a_comfyui_layer_goes_back_into_its_scheme(cli, name):
+    base = {f"blocks.0.{layer}.weight": seeded(256, 256, seed=seed) for seed, layer in enumerate("ab")}
+    cli(saved(base), "packed.sft", "--type", name)
+    up = seeded(256, 2)
+    cli("packed.sft", "merged.sft", "--lora", lora(module="blocks.0.a", up=up), "--verify")
+    cli("verify", "packed.sft", "merged.sft", "--lora", "style.safetensors")
+    before, after = tensors_in("packed.sft"), tensors_in("merged.sft")
+    assert {key: x.dtype for key, x in after.items()} == {key: x.dtype for key, x in before.items()}
+    assert raw(after["blocks.0.b.weight"]) == raw(before["blocks.0.b.weight"])
+    found = converted("merged.sft", type="f32")["blocks.0.a.weight"]
+    assert relative_rmse(found, base["blocks.0.a.weight"] + up @ DOWN) < 0.12
 
 
 def test_a_path_that_exists_wins_over_a_strength(cli, refused):
