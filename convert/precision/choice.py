@@ -17,6 +17,7 @@ from readers.schemes.markers import MARKERS
 from readers.schemes.scheme import ComfyLayer, Scheme
 from readers.tensors.decode import require_decodable
 from readers.tensors.dtypes import FP8, DType
+from writers.encodings.encoding import Encoding
 from writers.encodings.layers import Restated
 from writers.encodings.rows import ENCODINGS, LAYER_ENCODINGS, encoding_of
 from writers.formats.format import Format
