@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from convert.models.families import LORA
 from convert.options import Options
 from convert.planning import inputs
 from convert.planning.checkpoint import weights_of
@@ -13,12 +14,12 @@ from convert.planning.selection import Selection, is_optimizer, is_weights, sele
 from convert.report import LoadsIn
 from convert.targets.judging.verdict import ModelFile, if_one_shard
 from convert.targets.known import verdict_line, verdicts
-from convert.views import listing, outline
+from convert.views import listing, lora_facts, outline
 from convert.weights import Draft, count_schemes
 from readers.blobs.remote.links import is_url
 from readers.blobs.session import Session
 from readers.contents import Contents
-from readers.errors import blame
+from readers.errors import ConvertError, blame
 from readers.structure import saved_object
 from readers.tensors.tensor import TensorStorage
 from readers.text import counted, listed, shorten, size_text
@@ -115,17 +116,29 @@ def _loads_in(source: str, contents: Contents, chosen: Selection, session: Sessi
     )
 
 
+def _lora(source: str, contents: Contents, draft: Draft, session: Session) -> dict[str, Any] | None:
+    if draft.model is None or draft.model.family is not LORA:
+        return None
+    try:
+        return lora_facts.facts_of(inputs.adapter_of(source, contents, draft, session))
+    except ConvertError as error:  # the rest is still worth seeing
+        session.warn(str(error))
+        return None
+
+
 def overview(source: str, options: Options, with_tree: bool) -> dict[str, Any]:
     """These fields are public, as the JSON of `convert inspect`."""
     with Session(ignore_checksums=options.ignore_checksums) as session, blame(source):
         contents = inputs.open_contents(source, session)
         chosen = select(contents, options.key, options.all, options.ema)
+        draft = weights_of(contents, chosen, source, dialect=options.dialect, session=session)
         return {
             "source": source,
             "format": contents.format,
             "version": contents.version,
             "nbytes": session.nbytes,
-            **_facts(chosen, weights_of(contents, chosen, source, dialect=options.dialect, session=session)),
+            **_facts(chosen, draft),
+            "lora": _lora(source, contents, draft, session),
             "loads_in": list(map(asdict, _loads_in(source, contents, chosen, session))),
             "metadata": dict(contents.metadata),
             "globals": [{"name": name, "ordinary": ordinary} for name, ordinary in sorted(contents.globals.items())],
@@ -145,6 +158,7 @@ def lines(facts: dict[str, Any], each_tensor: bool) -> Iterator[str]:
     yield f"{facts['source']}: {facts['format']}{version}, {size_text(facts['nbytes'])}"
     if facts["model"]:
         yield f"model: {facts['model']}"
+        yield from lora_facts.lines(facts["lora"]) if facts["lora"] else ()
         yield from (f"  {verdict_line(LoadsIn(**each))}" for each in facts["loads_in"])
     once = ", tied ones counted once" if facts["tied"] else ""
     yield f"parameters: {facts['parameters']:,} in {counted(len(facts['tensors']), 'tensor')}{once}"

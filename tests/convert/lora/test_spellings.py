@@ -169,3 +169,18 @@ def test_xlabs_is_respelled():
     weights, lora, expected = xlabs()
     convert.convert(lora, "ready.safetensors", target="sd.cpp")
     torch.testing.assert_close(as_a_loader_applies("ready.safetensors", weights), expected)
+
+
+def test_inspect_and_the_verdicts(cli):
+    def verdicts(path):
+        return {entry["program"]: entry["verdict"] for entry in convert.inspect(path)["loads_in"]}
+
+    lora = SPELLINGS["diffusers"](factors(diffusers_models.flux(), "to_[qv]"))
+    assert "LoRA on 8 tensors; rank 2; alpha 5\n  it seems to be for Flux 1" in cli("inspect", lora).out
+    assert verdicts(lora) == {"sd.cpp": "no", "comfyui": "no"}  # neither reads the header's alpha
+    convert.convert(lora, "ready.safetensors", target="sd.cpp")
+    assert verdicts("ready.safetensors") == {"sd.cpp": "yes", "comfyui": "yes"}
+    magnitude = {"diffusion_model.double_blocks.0.img_attn.qkv.dora_scale": seeded(24, 1)}
+    save_file(load_file("ready.safetensors") | magnitude, "dora.safetensors")
+    assert verdicts("dora.safetensors") == {"sd.cpp": "no", "comfyui": "yes"}
+    assert "--lora" in cli("dora.safetensors", "out.safetensors", "--target", "sd.cpp").err
