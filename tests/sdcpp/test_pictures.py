@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -146,6 +147,29 @@ def test_a_lora(cli, checkpoint, expected):
     assert psnr(ours, reference) >= 45 > 35 > psnr(ours, expected)
 
 
+def peft_adapter(weights, layers):
+    """A folder as PEFT saves it, whose alpha is only in its configuration."""
+    tensors = {}
+    for seed, layer in enumerate(name.removesuffix(".weight") for name in weights if re.search(layers, name)):
+        rows, columns = weights[f"{layer}.weight"].shape
+        tensors[f"base_model.model.{layer}.lora_A.weight"] = seeded(4, columns, seed=seed) / columns**0.5
+        tensors[f"base_model.model.{layer}.lora_B.weight"] = seeded(rows, 4, seed=seed + 1) / 16
+    os.mkdir("adapter")
+    save_file(tensors, "adapter/adapter_model.safetensors")
+    Path("adapter/adapter_config.json").write_text(json.dumps({"r": 4, "lora_alpha": 32}))
+    return "adapter"
+
+
+def test_a_baked_lora_draws_as_one_applied_at_run_time(cli, pipeline, checkpoint, expected):
+    unet = load_file(pipeline / "unet/diffusion_pytorch_model.safetensors")
+    adapter = peft_adapter(unet, r"attn[12]\.to_(q|v|out\.0)\.weight")
+    cli(checkpoint, "baked.safetensors", "--lora", f"{adapter}:0.8")
+    assert "stable-diffusion.cpp: yes" in cli(adapter, "style.safetensors", "--target", "sd.cpp").err
+    baked = draw(model="baked.safetensors")
+    applied = draw("a lovely cat<lora:style:0.8>", model=checkpoint, lora_model_dir=".")
+    assert psnr(baked, applied) >= 40 > 25 > psnr(baked, expected)
+
+
 def test_an_embedding(cli, checkpoint):
     vectors = seeded(2, 768).half()
     os.mkdir("reference")
@@ -183,6 +207,18 @@ def test_flux(cli, companions):
         assert psnr(draw(diffusion_model="out.gguf", **companions), expected) >= LEAST_PSNR["q4_k_m"]
     cli("flux.safetensors", "all.gguf", "--type", "q8_0", *(f"--{part}={file}" for part, file in companions.items()))
     assert psnr(draw(model="all.gguf"), expected) >= LEAST_PSNR["q8_0"]
+
+
+def test_flux_with_a_baked_lora(cli, companions):
+    save_file(weights := networks.flux(), "diffusers.safetensors")
+    # Without K, which the program would miss in diffusers' names, and with the layer whose halves trade places.
+    adapter = peft_adapter(weights, r"(to_[qv]|add_v_proj|proj_mlp|ff\.net\.2|norm_out\.linear)\.weight")
+    cli("diffusers.safetensors", "flux.safetensors", "--only", "diffusion-model")
+    cli("flux.safetensors", "baked.safetensors", "--lora", adapter)
+    assert "stable-diffusion.cpp: yes" in cli(adapter, "style.safetensors", "--target", "sd.cpp").err
+    baked = draw(diffusion_model="baked.safetensors", **companions)
+    applied = draw("a lovely cat<lora:style:1>", diffusion_model="flux.safetensors", lora_model_dir=".", **companions)
+    assert psnr(baked, applied) >= 40 > 25 > psnr(baked, draw(diffusion_model="flux.safetensors", **companions))
 
 
 def test_flux_from_scaled_fp8(cli, companions):

@@ -1,7 +1,6 @@
 """Quantized downloads that stable-diffusion.cpp cannot read become GGUFs that it draws from."""
 
 import shutil
-import sys
 
 import pytest
 import torch
@@ -28,15 +27,7 @@ def nvfp4(layer, weight):
 
 
 @pytest.fixture(scope="module")
-def no_hub_kernels():
-    """Imported beside `kernels`, also by diffusers, bitsandbytes fetches a kernel from the hub and runs it."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(sys.modules, "kernels", None)
-        yield
-
-
-@pytest.fixture(scope="module")
-def files(tmp_path_factory, no_hub_kernels):
+def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("schemes")
     for name, weights in (("diffusers", networks.flux), ("vae", lambda: networks.vae(16)), ("clip_l", networks.clip)):
         save_file(weights(), folder / f"{name}.safetensors")
