@@ -55,8 +55,8 @@ def _damage(facts: dict[str, Any]) -> str | None:
 
 def _row(facts: dict[str, Any]) -> tuple[str, ...]:
     if facts["error"]:
-        return facts["source"], "DAMAGED", "", ""
-    model = "DAMAGED" if facts["unreadable"] else facts["model"] or facts["format"]
+        return facts["source"], "UNREADABLE", "", ""
+    model = "UNREADABLE" if facts["unreadable"] else facts["model"] or facts["format"]
     return facts["source"], model, next(iter(facts["types"]), ""), size_text(facts["nbytes"])
 
 
