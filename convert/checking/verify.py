@@ -2,23 +2,21 @@
 
 import os
 import threading
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from convert.checking import account
 from convert.checking.compare import Comparison, compare
+from convert.checking.expected import expected_plan
 from convert.checking.metadata import KeyProblem, compare_metadata
 from convert.checking.overall import overall_rmse
-from convert.models.tied_names import Tied
 from convert.options import Options
-from convert.planning import inputs, tied
-from convert.planning.plan import Plan, make_plan
+from convert.planning import inputs
 from convert.planning.reads import foresee_comparing
 from convert.remarks import cautions
 from convert.report import LeftBehind
-from readers import structure
 from readers.blobs.scratch import Scratch
 from readers.blobs.session import Session
 from readers.contents import Contents
@@ -31,7 +29,6 @@ from readers.tree import Tree
 from writers.encodings.encode import watching_for_zeros
 from writers.formats import safetensors_file
 from writers.formats.gguf_file import IMATRIX_COUNT
-from writers.formats.known import format_of
 from writers.workers import Progress, for_each_chunk
 
 
@@ -109,23 +106,6 @@ def _read_output(output: str, session: Session) -> Contents:
     return written
 
 
-def _plan_for(written: Contents, source: str, options: Options, session: Session, whole_set: bool) -> Plan:
-    if structure.KEY in written.metadata and not options.ema:  # only --all writes it
-        options = replace(options, all=True)
-    if options.tied is None and not options.all and tied.is_recorded(written.metadata.items(), written.root):
-        options = replace(options, tied=Tied.ONCE)
-    # Types that were asked for are held to. Otherwise each tensor is judged at the type that it has.
-    asked = not options.fit and (options.type or options.tensor_type_rules or options.like)
-    if asked:
-        return make_plan(source, format_of(written), options, session, whole_set=whole_set)
-    types = {name: tensor.dtype for name, tensor in written.root.items()}
-    weights = inputs.as_a_loader_finds(written.root.values(), written.metadata, source).weights
-    layers = {weight.name: weight.scheme for weight in weights if weight.scheme and weight.companions}
-    return make_plan(
-        source, format_of(written), options, session, whole_set=whole_set, existing_types=types, existing_layers=layers
-    )
-
-
 def verify_pair(
     source: str, output: str, options: Options, progress: Progress | None, whole_set: bool = False
 ) -> Verdict:
@@ -135,7 +115,7 @@ def verify_pair(
         found: dict[str, TensorStorage] = written.root
         if options.fit and not options.fit.is_per_weight and session.nbytes > options.fit.amount:
             verdict.error = f"its {session.nbytes} bytes are larger than --fit {options.fit.text}"
-        plan = _plan_for(written, source, options, session, whole_set)
+        plan = expected_plan(written, source, options, session, whole_set)
         lacks_matrix = IMATRIX_COUNT in written.metadata and IMATRIX_COUNT not in plan.metadata
         foresee_comparing(plan, session)
         with blame(source):

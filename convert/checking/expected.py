@@ -1,0 +1,82 @@
+"""The plan that `verify` holds an output to. The output's header says what the options leave open."""
+
+import contextlib
+from dataclasses import replace
+
+from convert.models.tied_names import Tied
+from convert.options import Options
+from convert.planning import inputs, tied
+from convert.planning.plan import Plan, make_plan
+from convert.remarks import Caution
+from convert.targets.known import NONE
+from readers import structure
+from readers.blobs.session import Session
+from readers.contents import Contents
+from readers.errors import TensorError
+from readers.tensors.tensor import TensorStorage
+from readers.text import listed
+from writers.formats.gguf_file import FILE_TYPE
+from writers.formats.known import format_of
+
+_UNTRANSLATED = (
+    "it has the input's own names, as --target none or an earlier release writes them; "
+    "`convert inspect` says whether it loads, and converting again translates them"
+)
+
+
+def _has_names_of(written: Contents, plan: Plan) -> bool:
+    return {entry.tensor.name for entry in plan.entries} == set(written.root)
+
+
+def _typed_otherwise(written: Contents, plan: Plan) -> list[TensorStorage]:
+    return [entry.tensor for entry in plan.entries if entry.tensor.dtype is not written.root[entry.tensor.name].dtype]
+
+
+def _has_the_asked_label(written: Contents, plan: Plan, options: Options) -> bool:
+    """Whether its header says that it is of this --type. Rules and --like name each tensor's, and leave no room."""
+    if options.tensor_type_rules or options.like or FILE_TYPE not in written.metadata:
+        return False
+    return bool(written.metadata[FILE_TYPE] == plan.metadata.get(FILE_TYPE))
+
+
+def _is_another_mix(written: Contents, differing: list[TensorStorage], options: Options) -> bool:
+    are_quantized = all(each.dtype.is_quantized and written.root[each.name].dtype.is_quantized for each in differing)
+    return bool(options.type and options.type.raised) and are_quantized
+
+
+def expected_plan(written: Contents, source: str, options: Options, session: Session, whole_set: bool) -> Plan:
+    """A release may translate more names, or raise other weights in a mix. An earlier one's file is still sound."""
+    if structure.KEY in written.metadata and not options.ema:  # only --all writes it
+        options = replace(options, all=True)
+    if options.tied is None and not options.all and tied.is_recorded(written.metadata.items(), written.root):
+        options = replace(options, tied=Tied.ONCE)
+    format = format_of(written)
+
+    def at_its_own_types(options: Options) -> Plan:
+        types = {name: tensor.dtype for name, tensor in written.root.items()}
+        weights = inputs.as_a_loader_finds(written.root.values(), written.metadata, source).weights
+        layers = {weight.name: weight.scheme for weight in weights if weight.scheme and weight.companions}
+        return make_plan(
+            source, format, options, session, whole_set=whole_set, existing_types=types, existing_layers=layers
+        )
+
+    def as_asked(options: Options) -> Plan:
+        if options.fit or not (options.type or options.tensor_type_rules or options.like):
+            return at_its_own_types(options)
+        return make_plan(source, format, options, session, whole_set=whole_set)
+
+    plan, warnings = as_asked(options), []
+    is_untranslated = False
+    if not _has_names_of(written, plan) and plan.target is not NONE:
+        with contextlib.suppress(TensorError):
+            plain_options = replace(options, target=NONE.name)
+            if is_untranslated := _has_names_of(written, plain_plan := as_asked(plain_options)):
+                options, plan = plain_options, plain_plan
+                warnings.append(_UNTRANSLATED)
+    if options.type and _has_names_of(written, plan) and _has_the_asked_label(written, plan, options):
+        differing = _typed_otherwise(written, plan)
+        if differing and (is_untranslated or _is_another_mix(written, differing, options)):
+            names = listed((tensor.name for tensor in differing), 3)
+            warnings.append(f"this release's {options.type.name} has other types for {names}, which passes")
+            plan = at_its_own_types(replace(options, type=None))
+    return replace(plan, remarks=(*plan.remarks, *map(Caution, warnings)))
