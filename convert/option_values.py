@@ -10,10 +10,9 @@ from convert.precision.mixes import TypeRequest, parse_type
 from readers.blobs.remote.links import concealed, revealed
 from readers.errors import UsageError
 from readers.metadata import describes_bytes
+from readers.text import size_in
 
-_SIZE = re.compile(r"\s*(?P<number>\d+\.?\d*)\s*(?:(?P<prefix>[kmgt])(?P<binary>i?))?b?\s*", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
-_POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 MOST_THREADS = 256
 
 
@@ -104,10 +103,8 @@ def metadata(typed: Any) -> dict[str, str]:
 
 
 def shard_size(typed: str | int) -> int:
-    if found := _SIZE.fullmatch(str(typed)):
-        unit = (1024 if found["binary"] else 1000) ** _POWERS[(found["prefix"] or "").lower()]
-        if nbytes := int(float(found["number"]) * unit):
-            return nbytes
+    if nbytes := size_in(str(typed)):
+        return nbytes
     raise UsageError(f"--max-shard-size takes a size such as 5GB or 500MiB, not '{typed}'")
 
 

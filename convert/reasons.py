@@ -19,6 +19,10 @@ class Reason(NamedTuple):
     kind: ReasonKind = ReasonKind.OTHER
 
 
+GOES_ALONG = Reason("goes with a quantized weight")
+AS_IN_THE_OUTPUT = Reason("as in the output")  # the one that is verified
+
+
 class Choice(NamedTuple):
     dtype: DType
     reason: Reason

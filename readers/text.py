@@ -2,9 +2,15 @@
 
 import itertools
 import os
+import re
 import shlex
 import unicodedata
 from collections.abc import Iterable
+from fractions import Fraction
+
+DECIMAL = r"\d{1,30}(\.\d{0,30})?|\.\d{1,30}"
+_SIZE = re.compile(rf"\s*(?P<number>{DECIMAL})\s*((?P<prefix>[kmgt])(?P<binary>i?))?b?\s*", re.IGNORECASE)
+_PREFIXES = ("", "k", "m", "g", "t")
 
 
 def _is_harmless(character: str) -> bool:
@@ -50,6 +56,14 @@ def size_text(nbytes: float) -> str:
             break
         nbytes /= 1000
     return f"{nbytes:.{0 if unit == 'B' or nbytes >= 99.95 else 1}f} {unit}"
+
+
+def size_in(text: str) -> int | None:
+    """The bytes that `700`, `6GB` or `5.5GiB` stands for. None for any other text."""
+    if (found := _SIZE.fullmatch(text)) is None:
+        return None
+    unit: int = (1024 if found["binary"] else 1000) ** _PREFIXES.index((found["prefix"] or "").lower())
+    return int(Fraction(found["number"]) * unit)
 
 
 def counted(count: int, noun: str) -> str:

@@ -13,15 +13,9 @@ from pathlib import Path
 
 from readers.errors import InputError, OutputError
 from readers.opening.shards import inside_folder
-from writers.staging import flush_file, flush_folder
+from writers.staging import flush_file, flush_folder, mark_of
 
 NEW, _OLD, _JOURNAL = "new", "old", "journal"
-
-
-def _mark(file: Path) -> list[int]:
-    """What a rename keeps. FAT stores a time in units of two seconds."""
-    status = file.lstat()
-    return [status.st_size, int(status.st_mtime) // 2]
 
 
 def _move(file: Path, place: Path) -> None:
@@ -34,7 +28,7 @@ def exchange(folder: Path, work: Path, new: list[Path], old: list[Path]) -> None
     arriving, leaving = ([path.relative_to(folder) for path in paths] for paths in (new, old))
     made = {place for name in arriving for place in name.parents if not os.path.lexists(folder / place)}
     journal = {
-        "new": {name.as_posix(): _mark(work / NEW / name) for name in arriving},
+        "new": {name.as_posix(): mark_of(work / NEW / name) for name in arriving},
         "old": [name.as_posix() for name in leaving],
         "made": sorted((place.as_posix() for place in made), reverse=True),
     }
@@ -80,7 +74,7 @@ def _undo(folder: Path, work: Path) -> None:
         return
     for name in reversed(arrived):
         if os.path.lexists(folder / name):
-            if _mark(folder / name) != new[name]:
+            if mark_of(folder / name) != new[name]:
                 raise _stuck(folder, work, f"{name} has been changed since")
             _move(folder / name, work / NEW / name)
     for name in reversed(old):

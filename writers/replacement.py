@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from readers.errors import OutputError
-from writers.staging import flush_file, flush_folder, hidden_path, partial_path
+from writers.staging import flush_file, flush_folder, hidden_path, mark_of, partial_path
 
 # No output has these names, since each has a suffix.
 JOURNAL = "journal"
@@ -23,7 +23,7 @@ InSight = Callable[[], list[Path]]  # lists the files that bear an output's name
 
 
 class _Journal(NamedTuple):
-    """Each file's `_mark` by name, in the order of moving."""
+    """Each file's `mark_of` by name, in the order of moving."""
 
     old: dict[str, list[int]]
     new: dict[str, list[int]]
@@ -35,12 +35,6 @@ def aside_path(path: Path) -> Path:
 
 def is_unsettled(path: Path) -> bool:
     return os.path.lexists(aside_path(path))
-
-
-def _mark(file: Path) -> list[int]:
-    """What a rename keeps. FAT stores a time in units of two seconds."""
-    status = file.lstat()
-    return [status.st_size, int(status.st_mtime) // 2]
 
 
 def _leaving_order(file: Path) -> tuple[bool, bool]:
@@ -73,7 +67,9 @@ def _exchange(aside: Path, new: list[Path], old: list[Path]) -> None:
             flush_folder(aside)
             flush_folder(aside.parent)
 
-    journal = _Journal({file.name: _mark(file) for file in old}, {file.name: _mark(partial_path(file)) for file in new})
+    journal = _Journal(
+        {file.name: mark_of(file) for file in old}, {file.name: mark_of(partial_path(file)) for file in new}
+    )
     (aside / JOURNAL).write_text(json.dumps(journal))
     if old:
         flush_file(aside / JOURNAL)
@@ -101,8 +97,8 @@ def settle(path: Path, in_sight: InSight) -> None:
                 raise _stuck(path, "its journal is lost", "delete that folder")
             _discard(aside)
             return
-        arrived = [file for file in in_sight() if file.name in set_aside or _mark(file) != journal.old.get(file.name)]
-        if any(_mark(file) != journal.new.get(file.name) for file in arrived):
+        arrived = [file for file in in_sight() if file.name in set_aside or mark_of(file) != journal.old.get(file.name)]
+        if any(mark_of(file) != journal.new.get(file.name) for file in arrived):
             raise _stuck(path, "its files have been changed since", "delete that folder")
         if {file.name for file in arrived} == journal.new.keys():
             _discard(aside)

@@ -72,6 +72,12 @@ def signals_held() -> Iterator[None]:
             signal.raise_signal(caught[0])
 
 
+def mark_of(file: Path) -> list[int]:
+    """What a rename keeps. FAT stores a time in units of two seconds."""
+    status = file.lstat()
+    return [status.st_size, int(status.st_mtime) // 2]
+
+
 def flush_file(path: Path) -> None:
     with open(path, "r+b") as file:
         try:

@@ -41,6 +41,11 @@ def refuse_shared_outputs(places: Mapping[FoundModel, Path]) -> None:
         raise OutputError(cause, choices=clashes)
 
 
+def over_an_input(model: FoundModel, place: Path) -> Outcome:
+    reason = f"{place} is an input, which is never replaced; choose another --out-dir"
+    return Outcome(model.source, str(place), "failed", reason)
+
+
 def make_agenda(sources: Sequence[str], folder: Path, format: Format) -> Agenda:
     models = find_models(sources, folder)
     found = {model: model.output(folder, format) for model in models if not model.failure}
@@ -61,8 +66,7 @@ def make_agenda(sources: Sequence[str], folder: Path, format: Format) -> Agenda:
     inputs = {realpath(file) for model in (*elsewhere, *in_place) for file in model.files if isinstance(file, Path)}
     for model, place in elsewhere.items():
         if any(realpath(file) in inputs for file in (place, *output.existing(place, sharded=False))):
-            reason = f"{place} is an input, which is never replaced; choose another --out-dir"
-            agenda.refused.append(Outcome(model.source, str(place), "failed", reason))
+            agenda.refused.append(over_an_input(model, place))
         else:
             agenda.places[model] = place
     return agenda

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from convert.batch.agenda import Agenda, refuse_shared_outputs
+from convert.batch.agenda import Agenda, over_an_input, refuse_shared_outputs
 from convert.batch.folder_walk import find_model_folders
 from convert.batch.task import Outcome
 from convert.folders import names
@@ -27,8 +27,7 @@ def make_folder_agenda(sources: Sequence[str], mirror: Path, options: Options) -
     inputs = {os.path.realpath(model.source) for model in folders}
     for model, place in places.items():
         if os.path.realpath(place) in inputs:
-            reason = f"{place} is an input, which is never replaced; choose another --out-dir"
-            agenda.refused.append(Outcome(model.source, str(place), "failed", reason))
+            agenda.refused.append(over_an_input(model, place))
         else:
             agenda.places[model] = place
     return agenda

@@ -16,7 +16,7 @@ from convert.folders.verify import verify_folder
 from convert.options import Options
 from convert.report import Report
 from readers.blobs.session import Session
-from readers.errors import ConvertError, OutputError
+from readers.errors import ConvertError
 from readers.json_text import parse_json
 from readers.opening import paths
 from writers import folder
@@ -70,8 +70,7 @@ def convert_folder(source: str, destination: Path, options: Options, progress: P
                 ours.update(earlier)
                 digests |= _recorded_digests(earlier[0])
             elif found and not options.force:
-                cause = "it was made from another source; choose another --out-dir, or pass --force to replace it"
-                raise OutputError(cause, path=str(destination))
+                raise stamp.from_another_source(destination)
         if is_current and options.verify:
             is_current = all(verdict.ok for verdict in verify_folder(source, destination, options, progress))
         if is_current:

@@ -17,7 +17,7 @@ from convert.version import VERSION as RELEASE
 from readers.blobs.files import FileBlob
 from readers.blobs.remote.blob import RemoteBlob
 from readers.blobs.session import Session
-from readers.errors import ConvertError
+from readers.errors import ConvertError, OutputError
 from readers.json_text import parse_json
 from readers.opening import paths
 from writers import output
@@ -42,6 +42,11 @@ class Stamp(NamedTuple):
     def has_source_of(self, other: "Stamp") -> bool:
         """An input may be replaced in its place, or be moved as it is. Version 1 did not record its source."""
         return self.version == 1 or self.place == other.place or self.inputs == other.inputs
+
+
+def from_another_source(destination: Path) -> OutputError:
+    cause = "it was made from another source; choose another --out-dir, or pass --force to replace it"
+    return OutputError(cause, path=str(destination))
 
 
 def _as_text(value: object) -> str:

@@ -53,8 +53,7 @@ def _may_replace(destination: Path, found: Stamp | None, wanted: Stamp, options:
     if found is None and exists:
         raise OutputError("it exists and has no batch stamp; pass --force to replace it", path=str(destination))
     if found and not found.has_source_of(wanted):
-        cause = "it was made from another source; choose another --out-dir, or pass --force to replace it"
-        raise OutputError(cause, path=str(destination))
+        raise stamp.from_another_source(destination)
     return found is not None
 
 

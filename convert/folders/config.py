@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 from convert.models.tied_names import Tied
 from convert.planning.layout import Entry
 from readers.errors import TensorError
+from readers.schemes.settings import CONFIG_KEY
 from readers.tensors.dtypes import DType
 
 Config: TypeAlias = dict[str, Any]
 
-QUANTIZATION = "quantization_config"
 _DTYPE_KEYS = ("dtype", "torch_dtype")  # transformers renamed the second to the first
 # A model cannot be built in fp8, so no config names it.
 _TORCH_NAMES = {DType.F64: "float64", DType.F32: "float32", DType.F16: "float16", DType.BF16: "bfloat16"}
@@ -23,7 +23,7 @@ def _levels(config: Config) -> Iterator[Config]:
     """The config itself, and those of the models that it is composed of."""
     yield config
     for key, value in config.items():
-        if isinstance(value, dict) and key != QUANTIZATION and ("model_type" in value or key.endswith("_config")):
+        if isinstance(value, dict) and key != CONFIG_KEY and ("model_type" in value or key.endswith("_config")):
             yield from _levels(value)
 
 
@@ -64,7 +64,7 @@ def drop_quantization(config: Config, entries: Sequence[Entry]) -> bool:
     """Gives whether there was an entry for quantized layers, which have all been decoded."""
     quantized = [entry.planned for entry in entries if entry.planned.weight.companions]
     decoded = [planned for planned in quantized if not planned.is_copied]
-    levels = [level for level in _levels(config) if QUANTIZATION in level]
+    levels = [level for level in _levels(config) if CONFIG_KEY in level]
     if not decoded or not levels:
         return False
     if kept := next((planned for planned in quantized if planned.is_copied), None):
@@ -74,9 +74,9 @@ def drop_quantization(config: Config, entries: Sequence[Entry]) -> bool:
             tensor=kept.weight.source_name,
         )
     for level in levels:
-        del level[QUANTIZATION]
+        del level[CONFIG_KEY]
     return True
 
 
 def is_still_quantized(config: Config) -> bool:
-    return any(level.get(QUANTIZATION) for level in _levels(config))
+    return any(level.get(CONFIG_KEY) for level in _levels(config))

@@ -18,6 +18,7 @@ from convert.precision.labels import types_in
 from convert.report import FileLeftBehind
 from convert.targets.known import AUTO, NONE
 from readers.errors import InputError, UsageError, blame
+from readers.schemes.settings import CONFIG_KEY
 from readers.tensors.dtypes import DType
 from readers.text import listed
 from writers.encodings.rows import LAYER_ENCODINGS
@@ -129,7 +130,7 @@ def _true_config(part: Part, source: SourceFolder) -> tuple[Layout | None, list[
     notes, warnings = [], []
     with blame(part.plan.source):
         if configs.drop_quantization(config, entries):
-            notes.append(f"{name}: {configs.QUANTIZATION} is removed, as its layers were decoded")
+            notes.append(f"{name}: {CONFIG_KEY} is removed, as its layers were decoded")
     if dtype := configs.set_dtype(config, entries):
         notes.append(f"{name}: the dtype is set to {dtype}")
     if configs.is_still_quantized(config) and not all(entry.planned.is_copied for entry in entries):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from convert.folders import names
 from convert.folders.names import WeightsFile, WeightsName
-from convert.folders.source import PIPELINE_INDEX, Name, SourceFolder
+from convert.folders.source import CONFIG, PIPELINE_INDEX, Name, SourceFolder
 from convert.report import FileLeftBehind
 from readers.opening import paths
 from readers.text import listed, size_text
@@ -104,7 +104,7 @@ def _exports(sizes: Mapping[Name, int], weights: Collection[Weights]) -> set[Nam
 def _about_components(source: SourceFolder, weights: Collection[Weights]) -> Iterator[str]:
     have_weights = {each.folder for each in weights}
     for component in source.settings(Name(PIPELINE_INDEX)):
-        if Name(component, "config.json") in source.sizes and Name(component) not in have_weights:
+        if Name(component, CONFIG) in source.sizes and Name(component) not in have_weights:
             yield f"{component}/ has a config and no weights to convert, so the pipeline will not load without it"
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from convert.precision.choice import Planned, held_by
-from convert.reasons import Reason
+from convert.reasons import GOES_ALONG, Reason
 from convert.weights import Companion, Origin, Weight
 from readers.errors import blame
 from readers.tensors.dtypes import DType
@@ -14,8 +14,6 @@ from readers.tensors.tensor import TensorStorage
 from writers.encodings.encode import KERNEL_VALUES
 from writers.encodings.rows import encoding_of
 from writers.formats.format import Format
-
-_GOES_ALONG = Reason("goes with a quantized weight")
 
 
 class Entry(NamedTuple):
@@ -48,13 +46,13 @@ def _entries_of(planned: Planned, format: Format | None, compiled: bool) -> Iter
     if planned.encoding:
         own, *scales = planned.encoding.encode(_named(weight.values, weight.name), compiled, planned.importance)
         yield Entry(own, planned, planned.reason)
-        yield from (Entry(tensor, planned, _GOES_ALONG) for tensor in scales)
+        yield from (Entry(tensor, planned, GOES_ALONG) for tensor in scales)
     elif weight.stored is None:
         yield Entry(_named(weight.values, weight.name), planned, planned.reason)
     else:
         yield Entry(_named(weight.stored, weight.stored_name or weight.name), planned, planned.reason)
         for companion in weight.companions:
-            tensor, reason = _named(companion.tensor, companion.name), _GOES_ALONG
+            tensor, reason = _named(companion.tensor, companion.name), GOES_ALONG
             if format and not format.holds(tensor.dtype):
                 with blame(weight.path, companion.origin.name):
                     wider, reason = held_by(format, tensor.dtype, reason)

@@ -10,7 +10,7 @@ from convert.models.roles import Role, role_of
 from convert.option_values import TypeRule
 from convert.options import Options
 from convert.precision.mixes import TypeRequest
-from convert.reasons import Choice, Reason
+from convert.reasons import AS_IN_THE_OUTPUT, Choice, Reason
 from convert.targets.target import Target
 from convert.targets.type_rules import Candidate, first_that_applies
 from convert.weights import Draft, Weight
@@ -55,7 +55,7 @@ class Asker:
         if not is_retypable(weight):
             return self._needed(weight)
         if existing := self._existing_type(weight):
-            return Choice(existing, Reason("as in the output"))
+            return Choice(existing, AS_IN_THE_OUTPUT)
         if rule := self.rule_for(weight):
             dtype = rule.request.choice_for(weight.name, weight in self._first_values).dtype
             return fitted(weight, Choice(dtype, Reason(f"the rule {rule.pattern.pattern}={rule.request.name}")))

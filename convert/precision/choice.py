@@ -8,7 +8,7 @@ from convert.precision.asked import Asker, fitted
 from convert.precision.layers import LayerRequest, layer_request, needed_type, why_kept, without_loss
 from convert.precision.planned import SPENT, remarks_on
 from convert.precision.planned import Planned as Planned
-from convert.reasons import Choice, Reason, ReasonKind, widened
+from convert.reasons import AS_IN_THE_OUTPUT, GOES_ALONG, Choice, Reason, ReasonKind, widened
 from convert.remarks import Remark
 from convert.targets.target import Target
 from convert.weights import Draft, Weight
@@ -68,7 +68,7 @@ def _unasked(weight: Weight, can_copy: bool, format: Format, target: Target) -> 
             return Choice(weight.source_type, _KEPT if weight.source_type.is_real else _NOT_REAL)
         return Choice(DType.F16, Reason("its scales are multiplied in"))
     if weight.is_marker:
-        choice = Choice(weight.source_type, Reason("goes with a quantized weight"))
+        choice = Choice(weight.source_type, GOES_ALONG)
     elif can_copy and weight.stored:
         choice = Choice(weight.stored.dtype, _KEPT if weight.stored.dtype.is_real else _NOT_REAL)
     else:
@@ -165,7 +165,7 @@ def _each_planned(
             if weight in given:
                 planned = given[weight]
             elif _is_copy_in(existing.get(weight.name), weight):
-                planned = Planned(weight, None, Reason("as in the output"))
+                planned = Planned(weight, None, AS_IN_THE_OUTPUT)
             elif request := layer_request(weight, asker, existing):
                 planned = _as_layer(weight, request, asker, format, sixteen_bits)
             elif (asked := asker.choice_for(weight)) is None and (own := _own_layer(weight, format, asker.target)):

@@ -52,10 +52,6 @@ def _entries_of(
     return entries
 
 
-def _takes_importance(planned: Planned) -> bool:
-    return planned.encoding is not None and planned.encoding.takes_importance and planned.weight.values.count > 0
-
-
 def _weighted(planned: Planned, entry: Importance, path: str) -> Planned:
     shape = planned.weight.shape
     columns = shape[-1]
@@ -75,10 +71,10 @@ def with_importances(
 ) -> Chosen:
     entries = _entries_of(draft, matrix, path, prefix)
     planned = tuple(
-        _weighted(each, entries[each.weight], path) if _takes_importance(each) and each.weight in entries else each
+        _weighted(each, entries[each.weight], path) if each.takes_importance and each.weight in entries else each
         for each in chosen.planned
     )
-    searched = list(filter(_takes_importance, planned))
+    searched = [each for each in planned if each.takes_importance]
     remarks = chosen.remarks
     if not searched:
         remarks += (Caution("--imatrix has no effect, as no tensor gets a type that uses one"),)

@@ -9,7 +9,7 @@ from convert.models.parts import DIFFUSION
 from convert.models.recognise import Model
 from convert.options import Options
 from convert.precision.asked import Asker, is_retypable
-from convert.reasons import Choice, Reason
+from convert.reasons import AS_IN_THE_OUTPUT, Choice, Reason
 from convert.targets.sdcpp_types import ONLY_LINEAR_LAYERS
 from convert.targets.type_rules import Candidate
 from convert.weights import Draft, Weight
@@ -48,7 +48,7 @@ def layer_request(weight: Weight, asker: Asker, existing: Mapping[str, Scheme]) 
     if not is_retypable(weight):
         return None
     if (scheme := existing.get(weight.name)) and scheme.kind in _BY_KIND:
-        return LayerRequest(_BY_KIND[scheme.kind], Reason("as in the output"), is_forced=True)
+        return LayerRequest(_BY_KIND[scheme.kind], AS_IN_THE_OUTPUT, is_forced=True)
     rule = asker.rule_for(weight)
     request = rule.request if rule else asker.options.type
     if request is None or not isinstance(request.encoding, LayerEncoding):

@@ -32,6 +32,10 @@ class Planned(NamedTuple):
         return self.encoding is None
 
     @property
+    def takes_importance(self) -> bool:
+        return self.encoding is not None and self.encoding.takes_importance and self.weight.values.count > 0
+
+    @property
     def loses_its_scheme(self) -> bool:
         """Whether its codes and scales are decoded."""
         return self.weight.was_packed and not self.is_copied and not isinstance(self.encoding, Restated)

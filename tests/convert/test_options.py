@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 import convert
-from convert.options import OPTIONS
+from convert import UsageError
+from convert.options import OPTIONS, Options
 from tests.support import saved, seeded
 
 # A value for each option that takes one. Most change nothing here, so only the stamp can tell them.
@@ -55,3 +56,10 @@ def test_a_batch_notices_every_option_that_can_change_the_output(cli, name):
     assert status(f"--{name.replace('_', '-')}", *value) == (
         "skipped" if name in LEAVE_THE_OUTPUT_ALONE else "converted"
     )
+
+
+@pytest.mark.parametrize("name", ["fit", "max_shard_size"])
+@pytest.mark.parametrize("typed", ["9" * 400, "0.1", "1e3", "5 GBs", ""])
+def test_a_size_that_is_none(name, typed):
+    with pytest.raises(UsageError, match="takes a size"):
+        Options.parse({name: typed})

@@ -76,7 +76,7 @@ class Fitter:
         return chosen._replace(remarks=(*chosen.remarks, *_about(ladders, picks, budget)))
 
     def _importances(self, offers: Mapping[Weight, Offers]) -> dict[Weight, Importance | None]:
-        takers = tuple(max(each.ways, key=_takes_importance) for each in offers.values())
+        takers = tuple(max(each.ways, key=lambda way: way.takes_importance) for each in offers.values())
         return {each.weight: each.importance for each in self.with_importances(Chosen(takers, ())).planned}
 
     def _with(self, ladders: list[_Ladder], picks: list[int]) -> Chosen:
@@ -121,10 +121,6 @@ class Fitter:
             if nbytes >= size - slack or _is_best(ladders, picks):
                 break
         return picks
-
-
-def _takes_importance(way: Planned) -> bool:
-    return way.encoding is not None and way.encoding.takes_importance
 
 
 def _free_values(ladders: list[_Ladder]) -> int:
