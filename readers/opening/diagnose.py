@@ -8,6 +8,10 @@ from readers.errors import DOWNLOAD_AGAIN, InputError
 from readers.text import listed, shorten
 
 _KERAS = "a Keras or HDF5 file, which is not read; get the PyTorch weights, or export them with Keras"
+_NPZ = (
+    "a numpy .npz archive, which is read only through a plugin; "
+    "load it with numpy, and save it with safetensors.numpy.save_file"
+)
 _UNPACK = "archive, which is not read; unpack it first"
 _SIGNS = [
     (
@@ -45,7 +49,7 @@ def known_fault(file: Blob) -> InputError | None:
         if "model.weights.h5" in members:
             return InputError(_KERAS)
         if members and all(name.endswith(".npy") for name in members):
-            return InputError("a numpy .npz archive; install the reader plugin described in docs/plugins.md")
+            return InputError(_NPZ)
         return InputError(f"an archive with no checkpoint in it; it holds {listed(members) or 'nothing'}")
     for pattern, message in _SIGNS:
         if re.match(pattern, head):

@@ -1,3 +1,4 @@
+import ast
 import doctest
 import re
 import shlex
@@ -89,3 +90,12 @@ def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *DOCS.glob("*.md")):
         for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / link).exists(), (page.name, link)
+
+
+def test_no_message_names_a_file_of_the_repository():
+    """An installed package has none of them."""
+    for path in (path for package in ("convert", "readers", "writers") for path in (ROOT / package).rglob("*.py")):
+        nodes = list(ast.walk(ast.parse(path.read_text())))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        for text in (node.value for node in nodes if isinstance(node, ast.Constant) and node not in docstrings):
+            assert not re.search(r"\b(docs|tests|benchmarks)/|\w\.md\b|Makefile|pip install '?\.", str(text)), path
