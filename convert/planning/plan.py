@@ -44,6 +44,7 @@ class Plan:
     metadata: Metadata
     remarks: tuple[Remark, ...]
     lacks: Finding | None = None  # why the output is less than the whole model, where its names may not show it
+    pattern_bytes: int = 0  # of --like's files, which the session holds and which are no part of the source
 
     def files(self, destination: Path, shard_bytes: int | None) -> dict[Path, Layout]:
         with blame(self.source):
@@ -111,4 +112,4 @@ def make_plan(
         *about_metadata,
         *about_loading,
     )
-    return Plan(source, opened, draft.model, target, format, entries, metadata, remarks, lacks)
+    return Plan(source, opened, draft.model, target, format, entries, metadata, remarks, lacks, chooser.pattern_bytes)

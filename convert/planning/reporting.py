@@ -46,7 +46,7 @@ def report_of(
     return Report(
         source=plan.source,
         source_format=plan.opened.contents.format,
-        source_bytes=session.nbytes,
+        source_bytes=session.nbytes - plan.pattern_bytes,
         files=list(map(str, files)),
         format=plan.format.name,
         nbytes=sum(layout.nbytes for layout in files.values()),

@@ -31,8 +31,19 @@ class Chooser:
     existing_layers: Mapping[str, Scheme] | None
 
     @functools.cached_property
+    def _pattern_and_size(self) -> tuple[Draft | None, int]:
+        before = self.session.nbytes
+        pattern = like.open_pattern(self.options.like, self.session) if self.options.like else None
+        return pattern, self.session.nbytes - before
+
+    @property
     def _pattern(self) -> Draft | None:
-        return like.open_pattern(self.options.like, self.session) if self.options.like else None
+        return self._pattern_and_size[0]
+
+    @property
+    def pattern_bytes(self) -> int:
+        """Of the files that were opened only for --like."""
+        return self._pattern_and_size[1]
 
     @functools.cached_property
     def _matrix(self) -> Mapping[str, Importance]:

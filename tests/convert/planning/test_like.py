@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import gguf
 import numpy as np
 import pytest
@@ -29,6 +31,7 @@ def test_what_has_no_counterpart_is_reported(cli):
     source = saved(layers("a", "b", "ours", seed=1))
     report = convert.convert(source, "out.gguf", like="published.gguf", tensor_type_rules="^b=f16")
     assert Gguf("out.gguf").types == {"a": "Q4_0", "b": "F16", "ours": "F32"}
+    assert report.source_bytes == Path(source).stat().st_size
     assert "ours" in report.warnings[0] and "theirs" in report.notes[0]
     cli("verify", source, "out.gguf", "--like", "published.gguf", status=1)
     cli(source, "rest.gguf", "--like", "published.gguf", "--type", "q8_0")
