@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import sys
 from dataclasses import dataclass
@@ -12,8 +13,12 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# diffusers imports bitsandbytes where it is installed, which would fetch a kernel from the hub and run it.
-sys.modules["kernels"] = None
+
+# diffusers and PEFT import bitsandbytes where it is installed. If it finds `kernels`, it fetches code and runs it.
+if importlib.util.find_spec("bitsandbytes"):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "kernels", None)
+        importlib.import_module("bitsandbytes")
 
 
 @dataclass

@@ -1,7 +1,5 @@
 """Layers that each scheme's own library wrote, against what that library gets back from them."""
 
-import sys
-
 import pytest
 import torch
 
@@ -19,8 +17,7 @@ def named(tensors):
 
 
 @pytest.fixture
-def bitsandbytes(monkeypatch):
-    monkeypatch.setitem(sys.modules, "kernels", None)  # or importing it fetches a kernel from the hub, and runs that
+def bitsandbytes():
     import bitsandbytes.functional
 
     return bitsandbytes.functional
