@@ -107,7 +107,14 @@ def test_nothing_goes_unmentioned(cli):
     }
     result = cli(saved(root), "out.safetensors", "--exclude", "nothing")
     assert not result.out
-    for words in ("under 'model'", "ema, optimizer", "--key", "args, epoch", "--all", "not run: argparse.Namespace"):
+    for words in (
+        "under 'model'",
+        "--key ema",
+        "--key optimizer",
+        "args, epoch",
+        "--all",
+        "not run: argparse.Namespace",
+    ):
         assert words in result.err
     assert "--strip-prefix module." in result.err and "2 F32 (288 B)" in result.err
     quiet = cli("in.pth", "out.safetensors", "--exclude", "nothing", "--quiet", "--force")
