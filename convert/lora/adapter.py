@@ -182,6 +182,15 @@ def read_adapter(weights: Sequence[Weight], config: Config | None) -> Adapter:
     return Adapter(patches, [weight.name for weight in weights if weight.name not in used], config)
 
 
+def is_one_whole_adapter(weights: Sequence[Weight]) -> bool:
+    try:
+        for patch in read_adapter(weights, None).patches:
+            patch.check()
+    except (InputError, TensorError):
+        return False
+    return True
+
+
 def lacks_alpha(adapter: Adapter) -> bool:
     """PEFT keeps alpha only in its configuration, so without that a patch's strength is a guess."""
     factored = (patch for patch in adapter.patches if patch.rank and is_pefts(patch.module))

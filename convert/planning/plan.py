@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from convert.lora.adapter import is_one_whole_adapter
 from convert.lora.merge import about_merging, merge_loras
 from convert.lora.respelling import respelled_for_loaders
 from convert.models.families import LORA
@@ -88,7 +89,9 @@ def make_plan(
         target = target_for(options.target, draft.model, format, has_layers)
         draft = naming.for_target(draft, options, target)
         draft, aliases = tied.stored_once(draft, options.tied)
-        if target.respells_loras and draft.model and draft.model.family is LORA and not options.add_prefix:
+        is_lora = draft.model is not None and draft.model.family is LORA
+        # A broken LoRA keeps its names, and the verdict says what it lacks.
+        if is_lora and target.respells_loras and not options.add_prefix and is_one_whole_adapter(draft.weights):
             draft = respelled_for_loaders(draft, inputs.adapter_of(source, opened.contents, draft, session))
         inputs.refuse_unreadable(draft)
         session.check_growth(sum(origin.nbytes for weight in draft.weights for origin in weight.inputs))

@@ -131,7 +131,7 @@ def test_an_unknown_model_gets_no_command(cli, target):
 
 
 def test_the_summary_has_a_line_for_each_program(cli):
-    *_, comfyui, sdcpp = cli(hollow(checkpoint()), "my model.safetensors", "--dry-run").err.splitlines()
+    _, _, sdcpp, comfyui, *_ = cli(hollow(checkpoint()), "my model.safetensors", "--dry-run").err.splitlines()
     assert comfyui == 'ComfyUI: yes; put it in models/checkpoints, and load it with "Load Checkpoint"'
     assert shlex.split(sdcpp.partition("load it with: ")[2]) == [
         "sd-cli",
@@ -230,9 +230,10 @@ def test_a_lone_unet_is_told_its_prediction():
     ("layer", "factors", "expected"),
     [
         ("lora_unet_double_blocks_0_img_attn_qkv", ("lora_down", "lora_up"), YES),
-        ("transformer.transformer_blocks.0.attn.to_q", ("lora_A", "lora_B"), YES),
+        ("diffusion_model.single_blocks.0.linear2", ("lora_A", "lora_B"), YES),
+        ("transformer.transformer_blocks.0.attn.to_q", ("lora_A", "lora_B"), UNKNOWN),  # several families have it
         ("transformer.transformer_blocks.0.attn.to_q", ("lora_A",), NO),
-        ("base_model.model.layers.0.q_proj", ("lora_A", "lora_B"), UNKNOWN),
+        ("base_model.model.layers.0.q_proj", ("lora_A", "lora_B"), NO),
         ("lora_unet_a", ("lora_down", "lora_up"), UNKNOWN),
     ],
 )
@@ -253,7 +254,11 @@ def test_inspect_agrees_with_the_report_on_a_written_file(cli):
 
 
 def test_a_lora_may_lose_blocks():
-    shapes = {f"transformer.blocks.{number}.q.lora_{factor}.weight": (4, 4) for number in (0, 1) for factor in "AB"}
+    shapes = {
+        f"diffusion_model.blocks.{number}.self_attn.q.lora_{factor}.weight": (4, 4)
+        for number in (0, 1)
+        for factor in "AB"
+    }
     assert verdicts(planned(shapes, "out.safetensors", exclude="*blocks.1.*")) == (YES, YES)
 
 
