@@ -11,6 +11,7 @@ from convert.models.parts import SENTENCEPIECE, TEKKEN
 
 _T5_ATTENTION = "encoder.block.0.layer.0.SelfAttention."
 _OWN_POSITIONS = "encoder.block.1.layer.0.SelfAttention.relative_attention_bias."
+_UNGATED = "encoder.block.0.layer.1.DenseReluDense.wi."
 _CLIP_SIZES = only((768, 12), (1024, 23), (1024, 24), (1280, 32))
 _VISION_TOWER = ("visual.merger.", "multi_modal_projector.")
 
@@ -39,7 +40,14 @@ _T5 = Family(
     encoders.T5,
     kind="t5xxl",
     label="t5encoder",
-    comfyui=only((4096, 24), (1472, 12), (768, 12)),
+    sdcpp=Support((Size((4096, 1472, 1024)),), may_build_others=True),  # it builds any, but no family takes them
+    comfyui=only((4096, 24), (1472, 12)),
+)
+_UNGATED_T5 = replace(
+    _T5,
+    signs=(Sign(_T5_ATTENTION, _UNGATED),),
+    sdcpp=Support(refusal="it builds only T5 v1.1, whose feed-forward layers have a gate"),
+    comfyui=at_least((768, 12)),
 )
 UMT5 = replace(
     _T5,
@@ -142,6 +150,9 @@ COMPONENT_FAMILIES = (
         sdcpp=only((1280, 32)),
         comfyui=only((1024, 24), (1280, 32), (1664, 48)),
     ),
+    replace(
+        _UNGATED_T5, name="T5", signs=(Sign(_T5_ATTENTION, _UNGATED, "decoder.block."),), label="t5", has_decoder=True
+    ),
     replace(_T5, name="T5", signs=(Sign(_T5_ATTENTION, "decoder.block."),), label="t5", has_decoder=True),
     replace(
         _T5,
@@ -151,6 +162,7 @@ COMPONENT_FAMILIES = (
         comfyui=only((2048, 24)),
     ),
     UMT5,
+    _UNGATED_T5,
     _T5,
     GEMMA3,
     _GEMMA2,

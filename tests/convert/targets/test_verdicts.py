@@ -91,6 +91,13 @@ def test_a_size_that_a_loader_has_written_into_it():
     assert verdicts(report) == (NO, YES) and "29 blocks of width 1536" in report.loads_in[0].reason
 
 
+@pytest.mark.parametrize("kind", ["T5EncoderModel", "T5Model"])
+@pytest.mark.parametrize(("feed_forward", "expected"), [("relu", (NO, YES)), ("gated-gelu", (UNKNOWN, NO))])
+def test_each_loader_has_t5s_gate_written_into_it(kind, feed_forward, expected):
+    base = {"d_model": 768, "d_ff": 3072, "num_heads": 12, "num_layers": 12, "feed_forward_proj": feed_forward}
+    assert verdicts(planned(models.shapes_of("transformers", kind, **base), "out.safetensors")) == expected
+
+
 def test_a_module_that_the_family_lacks_is_a_doubt():
     assert verdicts(planned(original(models.flux) | {"pose_in.weight": (8, 8)})) == (UNKNOWN, UNKNOWN)
 
