@@ -29,8 +29,9 @@ def test_the_python_examples():
     assert doctest.DocTestRunner().run(examples) == (0, len(examples.examples))
 
 
-def test_the_command_examples(cli):
-    for example in blocks("commands.md", "console").split("$ convert ")[1:]:
+@pytest.mark.parametrize("page", sorted(page.name for page in DOCS.glob("*.md") if "```console" in page.read_text()))
+def test_the_command_examples(cli, page):
+    for example in blocks(page, "console").split("$ convert ")[1:]:
         command, _, expected = example.partition("\n")
         result = cli(*shlex.split(command))
         shown = (result.out + result.err).strip()
