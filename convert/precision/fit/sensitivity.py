@@ -1,4 +1,4 @@
-"""How much a weight's relative squared error moves the model's output. docs/fit.md has the method.
+"""How much a weight's relative squared error moves the model's output. docs/fit-method.md has the method.
 
 The unit is a tenth of a whole block's. `benchmarks/sensitivity.py` measures the figures.
 """
