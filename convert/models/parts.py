@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 DIFFUSION = "diffusion-model"
+USUAL_PREFIX = "model.diffusion_model."  # of the diffusion model in a checkpoint
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Part:
 
 
 PARTS = {
-    DIFFUSION: Part(("model.diffusion_model.",)),
+    DIFFUSION: Part((USUAL_PREFIX,)),
     "vae": Part(("first_stage_model.", "vae.")),
     "clip_l": Part(
         (
@@ -43,7 +44,7 @@ JOINABLE = tuple(part for part in PARTS if part != DIFFUSION)
 
 # What trainers and exporters put before a diffusion model's names, in the order tried.
 DIFFUSION_PREFIXES = (
-    *("model.diffusion_model.", "", "diffusion_model.", "unet.", "transformer."),
+    *(USUAL_PREFIX, "", "diffusion_model.", "unet.", "transformer."),
     *("model.", "net.", "module.", "_orig_mod."),
 )
 

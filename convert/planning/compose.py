@@ -7,7 +7,7 @@ from convert.models.components import OPEN_CLIP
 from convert.models.families import COMPONENTS, LLAMA_CPP, SD1, SD2
 from convert.models.family import Family
 from convert.models.inventory import components_of
-from convert.models.parts import DIFFUSION, PARTS, SETTINGS
+from convert.models.parts import DIFFUSION, PARTS, SETTINGS, USUAL_PREFIX
 from convert.models.recognise import Model, by_prefixes
 from convert.planning.translation import with_original_names
 from convert.remarks import Caution
@@ -45,7 +45,7 @@ def as_checkpoint(draft: Draft, model: Model) -> Draft:
     if not model.family.keeps_prefix:
         own = alone(own, model.prefix)
     others = tuple(weight for weights in parts.values() for weight in weights)
-    return _with_prefix(own, PARTS[DIFFUSION].prefixes[0]) + Draft(others)
+    return _with_prefix(own, USUAL_PREFIX) + Draft(others)
 
 
 def with_encoders_translated(draft: Draft) -> Draft:
@@ -89,8 +89,7 @@ def _component(draft: Draft, part: str) -> Draft:
 
 def _unknown_as_checkpoint(draft: Draft) -> Draft:
     known = tuple(prefix for part in PARTS.values() for prefix in part.prefixes)
-    usual = PARTS[DIFFUSION].prefixes[0]
-    draft = draft.renamed(lambda name: name if name.startswith(known) else usual + name)
+    draft = draft.renamed(lambda name: name if name.startswith(known) else USUAL_PREFIX + name)
     return draft.saying(Caution("the model is not recognised, so it is taken to be a diffusion model"))
 
 

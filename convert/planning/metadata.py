@@ -9,7 +9,7 @@ from typing import Any
 
 from convert.lora.config import HEADER_KEY
 from convert.lora.files import name_of
-from convert.models.parts import DIFFUSION
+from convert.models.parts import DIFFUSION, USUAL_PREFIX
 from convert.options import Options
 from convert.planning.inputs import Opened
 from convert.planning.layout import Entry
@@ -61,7 +61,7 @@ def _layers_still_quantized(text: Any, entries: Sequence[Entry]) -> str | None:
     new_names = {entry.source_name: entry.tensor.name for entry in entries if entry.planned.is_copied}
     kept = {}
     for layer, scheme in layers.items():
-        for prefix in ("", "model.diffusion_model."):
+        for prefix in ("", USUAL_PREFIX):
             name = new_names.get(f"{prefix}{layer}.weight", "")
             if name.endswith(".weight"):
                 kept[name.removeprefix(prefix).removesuffix(".weight")] = scheme

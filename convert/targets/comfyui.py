@@ -7,7 +7,7 @@ from convert.models.components import OPEN_CLIP
 from convert.models.families import EMBEDDING, LORA, SD1, SD2, SDXL
 from convert.models.family import Family
 from convert.models.inventory import Component
-from convert.models.parts import DIFFUSION, PARTS
+from convert.models.parts import DIFFUSION, PARTS, USUAL_PREFIX
 from convert.models.recognise import Model
 from convert.reasons import Choice, Reason
 from convert.remarks import Remark
@@ -33,8 +33,7 @@ from readers.tensors.tensor import TensorStorage
 from writers.formats.format import Format
 from writers.formats.gguf_file import GGUF
 
-_PREFIX = comfyui_gguf.PREFIX
-_REMOVED_PREFIXES = {DIFFUSION: ("", _PREFIX, "model.", "net."), "controlnet": ("", "control_model.")}
+_REMOVED_PREFIXES = {DIFFUSION: ("", USUAL_PREFIX, "model.", "net."), "controlnet": ("", "control_model.")}
 _LOADS_AS_CHECKPOINT = ("checkpoints", "Load Checkpoint")
 # For each kind, its folder under models/ and its node.
 _LOADERS = {
@@ -82,7 +81,8 @@ class ComfyUI(Target):
         # Translating a UNet itself, it leaves scales and markers behind.
         is_loaded = model.translation is None or (model.family.is_unet and not self.makes_layers)
         if model.kind == DIFFUSION and len(model.parts) > 1:
-            return Naming.AS_THEY_ARE if model.prefix == _PREFIX and model.translation is None else Naming.CHECKPOINT
+            is_usual = model.prefix == USUAL_PREFIX and model.translation is None
+            return Naming.AS_THEY_ARE if is_usual else Naming.CHECKPOINT
         if not is_loaded:
             return Naming.ORIGINAL
         return Naming.AS_THEY_ARE if model.prefix in _REMOVED_PREFIXES.get(model.kind, ()) else Naming.UNPREFIXED
@@ -169,7 +169,7 @@ class _ComfyUIGguf(ComfyUI):
     def naming(self, model: Model) -> Naming:
         naming = super().naming(model)
         # stable-diffusion.cpp removes no other prefix, and this way one file serves both.
-        return Naming.UNPREFIXED if naming is Naming.AS_THEY_ARE and model.prefix != _PREFIX else naming
+        return Naming.UNPREFIXED if naming is Naming.AS_THEY_ARE and model.prefix != USUAL_PREFIX else naming
 
     def prepared(self, draft: Draft) -> Draft:
         return comfyui_gguf.with_tokenizers_signed(comfyui_gguf.with_markers_in_sight(draft))

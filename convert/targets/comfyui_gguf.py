@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from convert.models.families import SDXL
-from convert.models.parts import DIFFUSION, PARTS, SAMPLING_MARKERS, TEKKEN, TOKENIZERS
+from convert.models.parts import DIFFUSION, SAMPLING_MARKERS, TEKKEN, TOKENIZERS
 from convert.models.recognise import Model
 from convert.reasons import Choice, Reason, widened
 from convert.targets.judging.verdict import Finding, ModelFile, no, unknown
@@ -15,7 +15,6 @@ from readers.text import listed, shorten
 from writers.formats.gguf_file import ARCHITECTURE
 
 PROGRAM = "ComfyUI-GGUF"
-PREFIX = PARTS[DIFFUSION].prefixes[0]
 ENCODERS = ("t5xxl", "llm")
 
 _LABELS = {

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from convert.models.families import EMBEDDING, LLAMA_CPP
-from convert.models.parts import DERIVED_SCHEDULES, DIFFUSION, PARTS, SETTINGS, TOKENIZERS
+from convert.models.parts import DERIVED_SCHEDULES, DIFFUSION, SETTINGS, TOKENIZERS, USUAL_PREFIX
 from convert.models.recognise import Model
 from convert.reasons import Choice, Reason, widened
 from convert.remarks import Remark
@@ -46,8 +46,6 @@ _WIDENED = {
 _NARROWS_F64_FROM = (SAFETENSORS,)
 _COARSE = (DType.BF16, *FP8)
 
-_DIFFUSION_PREFIX = PARTS[DIFFUSION].prefixes[0]
-
 
 class StableDiffusionCpp(Target):
     name = "sd.cpp"
@@ -84,11 +82,11 @@ class StableDiffusionCpp(Target):
     def naming(self, model: Model) -> Naming:
         """Names that load as they are stay as they are."""
         if model.kind == DIFFUSION and len(model.parts) > 1:
-            is_usual = model.prefix == _DIFFUSION_PREFIX and model.translation is None
+            is_usual = model.prefix == USUAL_PREFIX and model.translation is None
             return Naming.AS_THEY_ARE if is_usual else Naming.CHECKPOINT
         if not _loads_untranslated(model):
             return Naming.ORIGINAL
-        if model.prefix in (_DIFFUSION_PREFIX, "control_model.") or model.family.keeps_prefix:
+        if model.prefix in (USUAL_PREFIX, "control_model.") or model.family.keeps_prefix:
             return Naming.AS_THEY_ARE
         return Naming.UNPREFIXED
 

@@ -7,7 +7,7 @@ from convert.models.components import GEMMA3, MISTRAL, OPEN_CLIP
 from convert.models.encoder_names import fused_clip
 from convert.models.families import ANIMA, EMBEDDING, LORA
 from convert.models.inventory import Component
-from convert.models.parts import DIFFUSION, PARTS, SCHEDULE
+from convert.models.parts import DIFFUSION, PARTS, SCHEDULE, USUAL_PREFIX
 from convert.targets import sdcpp_types
 from convert.targets.judging.adapters import about_lora
 from convert.targets.judging.verdict import (
@@ -32,7 +32,6 @@ from writers.formats.gguf_file import GGUF, MOST_AXES
 NAME_BYTES = 159  # in GGUF
 
 _HELP = "--target sd.cpp"
-_USUAL_PREFIX = PARTS[DIFFUSION].prefixes[0]
 _IN_SAFETENSORS = {
     *(DType.F64, DType.F32, DType.F16, DType.BF16, DType.F8_E4M3, DType.F8_E5M2),
     *(DType.I64, DType.I32, DType.I8, DType.U8),
@@ -71,11 +70,11 @@ def _about_component(component: Component) -> Iterator[Finding]:
 def _about_prefix(file: ModelFile) -> Iterator[Finding]:
     main, family = file.main, file.model.family
     if file.is_checkpoint:
-        allowed = [_USUAL_PREFIX]
+        allowed = [USUAL_PREFIX]
     elif family.keeps_prefix:
         allowed = ["model.", *([""] if family.needs else [])]
     else:
-        others = {DIFFUSION: _USUAL_PREFIX, "controlnet": "control_model.", "vae": "vae."}
+        others = {DIFFUSION: USUAL_PREFIX, "controlnet": "control_model.", "vae": "vae."}
         allowed = ["", others.get(main.part, ""), *(["net."] if family is ANIMA else [])]
         allowed += [PARTS[main.part].prefixes[0]] if main.part in ("t5xxl", "llm") else []
     if main.prefix not in allowed:
