@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, Protocol
 
 from readers import limits
+from readers.blobs.shelf import Shelf
 from readers.blobs.spill import Spill
 from readers.errors import truncated
 
@@ -16,6 +17,7 @@ class Context(Protocol):
 
     ignore_checksums: bool
     spill: Spill
+    shelf: Shelf
     pending_checks: list[Callable[[], None]]
     archives: dict["Blob", Mapping[str, "Blob"] | None]
 

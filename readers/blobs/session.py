@@ -1,4 +1,4 @@
-"""What one job's inputs share: open files, the spill file, pending checksums and warnings."""
+"""What one job's inputs share: open files, the spill file, large buffers, pending checksums and warnings."""
 
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -13,6 +13,7 @@ from readers.blobs.files import FileBlob, Handles
 from readers.blobs.remote.blob import RemoteBlob
 from readers.blobs.remote.links import concealed, is_url
 from readers.blobs.remote.places import Place
+from readers.blobs.shelf import Shelf
 from readers.blobs.spill import Spill
 from readers.errors import InputError, blame
 
@@ -30,10 +31,12 @@ class Session:
         self.archives: dict[Blob, Mapping[str, Blob] | None] = {}
         self._depth = 0
         self.spill = Spill(spill_folder)
+        self.shelf = Shelf()
         self._handles = Handles()
         self._spill_folder = spill_folder
         self._resources = ExitStack()
         self._resources.callback(_close, self._handles, self.spill)
+        self._resources.callback(self.shelf.clear)
         self.close = weakref.finalize(self, self._resources.close)
 
     def __enter__(self) -> Self:

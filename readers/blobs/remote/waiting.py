@@ -1,4 +1,4 @@
-"""Waiting for a server, in a thread that another may want to end."""
+"""Waiting for a server or for long work, in a thread that another may want to end."""
 
 import threading
 import time
