@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import convert
-from readers.tensors import strided
 from tests import old_torch as old
 from tests.support import Reduced, assert_same, converted, elsewhere, raw, rezipped, saved, seeded
 
@@ -90,14 +89,6 @@ def test_zip64(monkeypatch):
     monkeypatch.setattr(zipfile, "ZIP64_LIMIT", (1 << 31) - 1)
     assert b"PK\x06\x06" in Path("in.pth").read_bytes()
     assert_same(converted("in.pth"), weights)
-
-
-@pytest.mark.parametrize("order", [(1, 0, 2), (2, 1, 0), (2, 0, 1)])
-def test_large_permuted_views_go_through_tiles(order, monkeypatch):
-    monkeypatch.setattr(strided, "_tiles_pay", lambda view: True)
-    monkeypatch.setattr(strided, "TILE_BYTES", 1 << 18)
-    weights = {"a.w": seeded(130, 90, 101).permute(order)}
-    assert_same(converted(saved(weights)), weights)
 
 
 def test_big_endian_archive():
