@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,12 @@ from readers.pickles.data import Call
 from readers.pickles.rebuild import Rebuilder
 from readers.tensors.decode import numpy_dtype
 from readers.tensors.dtypes import Array, DType
-from readers.tensors.tensor import CHUNK_VALUES, Saved, Shape, TensorStorage, checked_sizes, chunks
+from readers.tensors.scatter import Sums
+from readers.tensors.tensor import Saved, Shape, TensorStorage, checked_sizes, chunks
 from readers.tensors.values import values
 
-# From (first, count) of the stored values to their places in the dense tensor.
-Places = Callable[[int, int], Array]
+# Gives the places in the dense tensor of each chunk of the stored values.
+Places = Callable[[], Iterator[Array]]
 
 
 class _Dense:
@@ -37,22 +38,12 @@ class _Dense:
         self._spill.read_into(self._base + self._stored.dtype.nbytes(start), out)
 
     def _scatter(self) -> int:
-        dtype = self._stored.dtype
-        base = self._spill.reserve(dtype.nbytes(self._count))
-        for first, count in chunks(self._stored.count):
-            places = self._places(first, count)
-            order = np.argsort(places // CHUNK_VALUES, kind="stable")  # repeats add up in their saved order
-            places = places[order]
-            entries = np.frombuffer(self._stored.read(first, count), numpy_dtype(dtype))[order]
-            cuts = np.flatnonzero(np.diff(places // CHUNK_VALUES)) + 1
-            for where, what in zip(np.split(places, cuts), np.split(entries, cuts), strict=True):
-                low = int(where.min())
-                page = np.empty(int(where.max()) + 1 - low, entries.dtype)
-                self._spill.read_into(base + dtype.nbytes(low), page.view(np.uint8).data)
-                with np.errstate(all="ignore"):
-                    np.add.at(page, where - low, what)
-                self._spill.write(base + dtype.nbytes(low), page.view(np.uint8).data)
-        return base
+        dtype = np.dtype(numpy_dtype(self._stored.dtype))
+        sums = Sums(self._spill, dtype, self._count)
+        entries = (np.frombuffer(self._stored.read(*chunk), dtype) for chunk in chunks(self._stored.count))
+        if self._stored.count:
+            sums.add(zip(self._places(), entries, strict=True))
+        return sums.offset
 
 
 def _picked(indices: TensorStorage, entries: Array, size: int, base: int = 0) -> Array:
@@ -69,12 +60,12 @@ def _coo(indices: TensorStorage, stored: TensorStorage, shape: Shape) -> Places:
     if not 0 <= axes <= len(shape) or stored.shape != (total, *shape[axes:]):
         raise damaged("a sparse tensor's indices, values and size disagree")
 
-    def places(first: int, count: int) -> Array:
-        entries, within = np.divmod(np.arange(first, first + count), math.prod(shape[axes:]))
-        for axis in range(axes):
-            within += _picked(indices, entries, shape[axis], axis * total) * math.prod(shape[axis + 1 :])
-        result: Array = within
-        return result
+    def places() -> Iterator[Array]:
+        for first, count in chunks(stored.count):
+            entries, within = np.divmod(np.arange(first, first + count), math.prod(shape[axes:]))
+            for axis in range(axes):
+                within += _picked(indices, entries, shape[axis], axis * total) * math.prod(shape[axis + 1 :])
+            yield within
 
     return places
 
@@ -93,14 +84,18 @@ def _compressed(layout: str, ends: TensorStorage, plain: TensorStorage, stored: 
         raise damaged("a sparse tensor's indices, values and size disagree")
     limits.check(ends.count, limits.HEADER_BYTES // 8, "rows in a compressed sparse tensor")
 
-    def places(first: int, count: int) -> Array:
+    def places() -> Iterator[Array]:
         bounds = values(ends).astype(np.int64).reshape(-1, majors + 1)
         if bounds[:, 0].any() or (bounds[:, -1] != total).any() or (np.diff(bounds) < 0).any():
             raise damaged("a sparse tensor's compressed indices are out of order")
         bounds += np.arange(len(bounds))[:, None] * total
-        index = np.arange(first, first + count)
+        stops = bounds[:, 1:].reshape(-1)
+        for first, count in chunks(stored.count):
+            yield places_of(np.arange(first, first + count), stops)
+
+    def places_of(index: Array, stops: Array) -> Array:
         entries, row, column, within = np.unravel_index(index, (plain.count, *block, math.prod(dense)))
-        sample, major = np.divmod(np.searchsorted(bounds[:, 1:].reshape(-1), entries, "right"), majors)
+        sample, major = np.divmod(np.searchsorted(stops, entries, "right"), majors)
         down, across = (major, _picked(plain, entries, minors))[:: 1 if by_row else -1]
         cell = (sample * rows + down * block[0] + row) * columns + across * block[1] + column
         result: Array = cell * math.prod(dense) + within

@@ -8,7 +8,7 @@ import pytest
 from readers.blobs import shelf
 from readers.blobs.files import FileBlob
 from readers.blobs.spill import Spill
-from readers.tensors import boxes, strided, turned
+from readers.tensors import boxes, scatter, strided, turned
 
 
 @dataclass
@@ -50,7 +50,7 @@ def traffic():
 def shrink(monkeypatch, **sizes):
     """Sets each of these constants in every module that has it."""
     for name, size in sizes.items():
-        modules = [module for module in (shelf, boxes, strided, turned) if hasattr(module, name)]
+        modules = [module for module in (shelf, boxes, scatter, strided, turned) if hasattr(module, name)]
         assert modules, name
         for module in modules:
             monkeypatch.setattr(module, name, size)
