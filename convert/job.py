@@ -8,7 +8,7 @@ from pathlib import Path
 from convert.checking import compare
 from convert.options import Options
 from convert.planning.plan import Plan, make_plan
-from convert.planning.reads import foresee_comparing, foresee_writing
+from convert.planning.reads import foresee_comparing, foresee_writing, temporary_room
 from convert.planning.reporting import report_of
 from convert.precision.labels import about_name
 from convert.report import Report
@@ -61,12 +61,14 @@ def guarded(layout: Layout) -> Layout:
 
 
 def _rehearse(
-    destination: Path, files: dict[Path, Layout], options: Options, session: Session
+    plan: Plan, destination: Path, files: dict[Path, Layout], options: Options, session: Session
 ) -> OutputError | OSError | None:
     """What would stop a real run."""
     try:
         output.check_destination(destination, files, input_statuses(session), options.force)
-        output.check_space(destination, sum(layout.nbytes for layout in files.values()))
+        output.check_space(
+            destination, sum(layout.nbytes for layout in files.values()), temporary_room([plan], session)
+        )
     except (OutputError, OSError) as error:
         return error
     return None
@@ -94,7 +96,7 @@ def carry_out(
         session.require_unchanged()
 
     if options.dry_run:
-        obstacle = _rehearse(destination, files, options, session)
+        obstacle = _rehearse(plan, destination, files, options, session)
         if obstacle and not (makes_folder and isinstance(obstacle, output.MissingFolderError)):
             warnings.append(f"a real run would stop: {obstacle}")
     else:
@@ -110,5 +112,6 @@ def carry_out(
                 threads=options.threads,
                 progress=progress,
                 approve=approve,
+                temporary=temporary_room([plan], session),
             )
     return report_of(plan, files, options, session, warnings, time.perf_counter() - started)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from readers.blobs.blob import Blob
+from readers.blobs.spill import Room
 from readers.errors import OutputError
 from readers.tensors.dtypes import DType
 from readers.tensors.tensor import TensorStorage, chunks
@@ -37,6 +38,7 @@ class Order:
     rivals: Callable[[], list[Path]]
     inputs: list[os.stat_result]
     may_replace: Callable[[Path], bool]
+    temporary: Room | None = None
 
     @property
     def files(self) -> dict[Path, Layout]:
@@ -127,7 +129,8 @@ def _changes(order: Order) -> tuple[dict[Path, Layout], list[Path]]:
 
 
 def _check_space(order: Order, new: dict[Path, Layout]) -> None:
-    output.check_space(nearest_existing(order.path) / "*", sum(layout.nbytes for layout in new.values()))
+    nbytes = sum(layout.nbytes for layout in new.values())
+    output.check_space(nearest_existing(order.path) / "*", nbytes, order.temporary)
 
 
 def rehearse(order: Order) -> None:

@@ -6,9 +6,11 @@ import functools
 import os
 import re
 import shutil
+import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from readers.blobs.spill import Room
 from readers.errors import OutputError
 from readers.text import size_text
 from writers import replacement, stream
@@ -19,6 +21,7 @@ from writers.staging import Staging, flush_file, inherit_access, lock_path, part
 from writers.workers import Progress
 
 FAT32_BYTES = (1 << 32) - 1
+_TEMPORARY = "a temporary copy of compressed, rearranged or sparse input"
 
 
 def _shards_beside(path: Path, hidden: bool = False) -> list[Path]:
@@ -58,14 +61,30 @@ def check_destination(path: Path, new: Iterable[Path], inputs: Iterable[os.stat_
     return old
 
 
-def check_space(path: Path, nbytes: int) -> None:
-    usage = shutil.disk_usage(path.parent)
-    if usage.total and nbytes > usage.free:  # some network file systems report no sizes at all
+def check_space(path: Path, nbytes: int, temporary: Room | None = None) -> None:
+    """`temporary` is what reading the input will take while the output is written."""
+    beside = 0
+    if temporary and temporary.nbytes:
+        if os.stat(temporary.folder).st_dev == os.stat(path.parent).st_dev:
+            beside = temporary.nbytes
+        elif (free := _free_bytes(temporary.folder)) < temporary.nbytes:
+            raise OutputError(
+                f"not enough disk space: {_TEMPORARY} needs {size_text(temporary.nbytes)}, and {size_text(free)} is "
+                "free; free some, or create the output's folder first, so that the copy goes there",
+                path=str(temporary.folder),
+            )
+    if (free := _free_bytes(path.parent)) < nbytes + beside:
+        share = f" ({size_text(beside)} of that for {_TEMPORARY})" if beside else ""
         raise OutputError(
-            f"not enough disk space: it needs {size_text(nbytes)}, and {size_text(usage.free)} is free; "
+            f"not enough disk space: it needs {size_text(nbytes + beside)}{share}, and {size_text(free)} is free; "
             "free some, choose another disk or a smaller --type",
             path=str(path),
         )
+
+
+def _free_bytes(folder: Path) -> int:
+    usage = shutil.disk_usage(folder)
+    return usage.free if usage.total else sys.maxsize  # some network file systems report no sizes at all
 
 
 def write(
@@ -77,6 +96,7 @@ def write(
     threads: int | None,
     progress: Progress | None,
     approve: Callable[[list[Path]], None],
+    temporary: Room | None = None,
 ) -> list[str]:
     """Gives warnings for the report.
 
@@ -95,7 +115,7 @@ def write(
         with Staging(path) as staging:
             _claim(staging, path, sharded=len(files) > 1)
             replaces = bool(check_destination(path, files, inputs, force))
-            check_space(path, sum(layout.nbytes for layout in files.values()))
+            check_space(path, sum(layout.nbytes for layout in files.values()), temporary)
             with watching_for_zeros(tensors) as warnings:
                 for file, layout in files.items():
                     partial = staging.create(file, private=replaces)

@@ -11,6 +11,7 @@ from convert.folders.plan import FolderPlan, plan_folder
 from convert.folders.source import SourceFolder
 from convert.job import guarded, input_statuses
 from convert.options import FOLDER, Options
+from convert.planning.reads import temporary_room
 from convert.planning.reporting import report_of
 from convert.precision.labels import about_name
 from convert.report import Report
@@ -50,6 +51,7 @@ def carry_out(
         rivals=lambda: [path for part in plan.parts for path in part.weights.files_in(destination)],
         inputs=input_statuses(session),
         may_replace=may_replace,
+        temporary=temporary_room((part.plan for part in plan.parts), session),
     )
 
     def approve(staged: Callable[[Path], Path]) -> None:

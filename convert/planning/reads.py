@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from convert.planning.plan import Plan
 from readers.blobs.session import Session
+from readers.blobs.spill import Room
 from readers.tensors.foresight import foresee
+from readers.tensors.room import room_for
 from readers.tensors.tensor import TensorStorage
 from writers.formats.layout import Layout
 
@@ -35,3 +37,9 @@ def foresee_writing(plan: Plan, layouts: Iterable[Layout], session: Session) -> 
 
 def foresee_comparing(plan: Plan, session: Session) -> None:
     foresee(_inputs(plan, (entry.tensor.name for entry in plan.entries)), session)
+
+
+def temporary_room(plans: Iterable[Plan], session: Session) -> Room:
+    """What carrying them out will add to the session's spill file."""
+    tensors = (tensor for plan in plans for tensor in _inputs(plan, (entry.tensor.name for entry in plan.entries)))
+    return room_for(tensors, session.spill)

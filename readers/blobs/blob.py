@@ -2,13 +2,13 @@
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, Protocol
 
 from readers import limits
 from readers.blobs.shelf import Shelf
-from readers.blobs.spill import Spill
+from readers.blobs.spill import Claim, Spill
 from readers.errors import truncated
 
 
@@ -48,6 +48,10 @@ class Blob(ABC):
     def remote_range(self, offset: int, nbytes: int) -> "tuple[Blob, range] | None":
         """Roughly what a read of this range would fetch from a server, if anything. Finding that reads nothing."""
         return None
+
+    def claims(self) -> Iterator[Claim]:
+        """The room in the spill file that reading it has yet to take."""
+        return iter(())
 
     def read(self, offset: int, nbytes: int) -> bytes:
         """Up to `nbytes` bytes: fewer at the end."""
@@ -89,6 +93,9 @@ class _Window(Blob):
 
     def remote_range(self, offset: int, nbytes: int) -> tuple[Blob, range] | None:
         return self._parent.remote_range(self._offset + offset, nbytes)
+
+    def claims(self) -> Iterator[Claim]:
+        return self._parent.claims()
 
 
 class MemoryBlob(Blob):

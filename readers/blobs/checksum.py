@@ -1,11 +1,13 @@
 """CRC-32 of a zip member, taken from the reads that a conversion makes anyway."""
 
 import threading
+from collections.abc import Iterator
 
 from zlib_ng import zlib_ng
 
 from readers.blobs.blob import Blob
 from readers.blobs.scratch import Scratch
+from readers.blobs.spill import Claim
 from readers.errors import DOWNLOAD_AGAIN, InputError
 
 STEP = 1 << 20
@@ -44,6 +46,9 @@ class CheckedBlob(Blob):
 
     def remote_range(self, offset: int, nbytes: int) -> tuple[Blob, range] | None:
         return self._inner.remote_range(offset, nbytes)
+
+    def claims(self) -> Iterator[Claim]:
+        return self._inner.claims()
 
     def finish(self) -> None:
         while self._done < self.size:

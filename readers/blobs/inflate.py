@@ -11,6 +11,7 @@ from zlib_ng import gzip_ng, zlib_ng
 
 from readers import limits
 from readers.blobs.blob import Blob
+from readers.blobs.spill import Claim
 from readers.errors import DOWNLOAD_AGAIN, InputError, damaged
 
 STEP = 1 << 20
@@ -89,6 +90,9 @@ class InflatedBlob(Blob):
 
     def remote_range(self, offset: int, nbytes: int) -> tuple[Blob, range] | None:
         return self._packed.remote_range(0, self._packed.size) if nbytes == self.size and not self._ready else None
+
+    def claims(self) -> Iterator[Claim]:
+        yield Claim(self, self.size - self._ready)  # its checksum needs all of it
 
     def _inflate_to(self, end: int) -> None:
         if not self._ready:

@@ -8,12 +8,31 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from readers.errors import InputError, OutputError
 from readers.text import size_text
 
 # A nameless file cannot be opened again for each thread. Windows has no read at an offset, so there they take turns.
 READS_IN_PARALLEL = hasattr(os, "preadv")
+
+
+class Claim(NamedTuple):
+    """Room that reading will take in the spill file, once for each owner however many tensors claim it.
+
+    A copy that only saves time is made if enough tensors want it: if the shares of their claims reach 1.
+    """
+
+    owner: object
+    nbytes: int
+    share: float = 1
+
+
+class Room(NamedTuple):
+    """What a job has yet to write to its spill file, and where."""
+
+    folder: Path
+    nbytes: int
 
 
 class Spill:

@@ -1,12 +1,14 @@
 """torch's quantized tensors, read as float32: (code - zero point) * scale."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from readers.blobs.blob import Blob
+from readers.blobs.spill import Claim
 from readers.errors import InputError, damaged
 from readers.pickles.data import Call
 from readers.pickles.rebuild import Rebuilder
@@ -34,6 +36,9 @@ class _UnpackedBlob(Blob):
         packed = np.frombuffer(self._packed.read(first, len(out) * self._bits // 8 + 2), np.uint8)
         codes = (packed[:, None] >> np.arange(0, 8, self._bits, dtype=np.uint8)) & ((1 << self._bits) - 1)
         out[:] = codes.reshape(-1)[skip : skip + len(out)].data
+
+    def claims(self) -> Iterator[Claim]:
+        return self._packed.claims()
 
 
 def _per_channel(given: Any, channels: int) -> Any:
@@ -80,4 +85,4 @@ def rebuild(builder: Rebuilder, call: Call) -> Any:
         case _:
             raise InputError("it is quantized by a scheme that is not known")
     saved = replace(codes.saved, flags=("quantized",), dtype=storage.quantized)
-    return TensorStorage("", DType.F32, codes.shape, Computed("float32", decoded), saved=saved)
+    return TensorStorage("", DType.F32, codes.shape, Computed("float32", decoded, codes.source), saved=saved)

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from readers import limits
-from readers.blobs.spill import Spill
+from readers.blobs.spill import Claim, Spill
 from readers.errors import damaged
 from readers.pickles.data import Call
 from readers.pickles.rebuild import Rebuilder
 from readers.tensors.decode import numpy_dtype
 from readers.tensors.dtypes import Array, DType
-from readers.tensors.scatter import Sums
+from readers.tensors.room import claims_of
+from readers.tensors.scatter import Sums, sorting_bytes
 from readers.tensors.tensor import Saved, Shape, TensorStorage, checked_sizes, chunks
 from readers.tensors.values import values
 
@@ -23,11 +24,23 @@ Places = Callable[[], Iterator[Array]]
 
 
 class _Dense:
-    def __init__(self, spill: Spill, stored: TensorStorage, count: int, places: Places) -> None:
+    """`is_in_order` is what the file says of its entries, and only serves to foresee the room that they take."""
+
+    def __init__(
+        self,
+        spill: Spill,
+        stored: TensorStorage,
+        indices: list[TensorStorage],
+        count: int,
+        places: Places,
+        is_in_order: bool,
+    ) -> None:
         self._spill = spill
         self._stored = stored
+        self._indices = indices
         self._count = count
         self._places = places
+        self._is_in_order = is_in_order
         self._lock = threading.Lock()
         self._base: int | None = None
 
@@ -36,6 +49,15 @@ class _Dense:
             if self._base is None:
                 self._base = self._scatter()
         self._spill.read_into(self._base + self._stored.dtype.nbytes(start), out)
+
+    def claims(self) -> Iterator[Claim]:
+        if self._base is not None:
+            return
+        itemsize = self._stored.dtype.block_nbytes
+        piles = 0 if self._is_in_order else sorting_bytes(self._stored.count, self._count, itemsize)
+        yield Claim(self, self._count * itemsize + piles)
+        for part in (self._stored, *self._indices):
+            yield from claims_of(part.source)
 
     def _scatter(self) -> int:
         dtype = np.dtype(numpy_dtype(self._stored.dtype))
@@ -110,21 +132,23 @@ def _is_index(tensor: TensorStorage) -> bool:
 
 def rebuild(builder: Rebuilder, call: Call) -> Any:
     match builder.value(call.args):
-        case ("torch.sparse_coo" as layout, (TensorStorage() as index, TensorStorage() as stored, size, *_)) if (
+        case ("torch.sparse_coo" as layout, (TensorStorage() as index, TensorStorage() as stored, size, *rest)) if (
             _is_index(index)
         ):
             shape = checked_sizes(size)
             places = _coo(index, stored, shape)
+            indices, is_in_order = [index], any(is_coalesced is True for is_coalesced in rest)
         case (
             "torch.sparse_csr" | "torch.sparse_csc" | "torch.sparse_bsr" | "torch.sparse_bsc" as layout,
             (TensorStorage() as ends, TensorStorage() as index, TensorStorage() as stored, size),
         ) if _is_index(ends) and _is_index(index):
             shape = checked_sizes(size)
             places = _compressed(layout[-3:], ends, index, stored, shape)
+            indices, is_in_order = [ends, index], layout.endswith("r")
         case _:
             return NotImplemented
     if stored.dtype.block > 1:
         return NotImplemented
-    source = _Dense(builder.blob.session.spill, stored, math.prod(shape), places)
+    source = _Dense(builder.blob.session.spill, stored, indices, math.prod(shape), places, is_in_order)
     saved = Saved(device=stored.saved.device, layout=layout.removeprefix("torch."), flags=("sparse",))
     return TensorStorage("", stored.dtype, shape, source, saved=saved)

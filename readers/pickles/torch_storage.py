@@ -1,13 +1,15 @@
 """torch's storages, and the strided views of them that tensors are."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from readers.blobs.blob import Blob
+from readers.blobs.spill import Claim
 from readers.contents import SourceText
 from readers.errors import InputError, damaged
 from readers.tensors.dtypes import DType
+from readers.tensors.room import claims_of
 from readers.tensors.strided import Contiguous, strided_source
 from readers.tensors.tensor import Saved, TensorStorage, checked_sizes
 from readers.tensors.values import ByteSwapped
@@ -51,6 +53,9 @@ class Storage:
     def read_into(self, start: int, out: memoryview) -> None:
         source = Contiguous(self.blob, self.dtype)
         (ByteSwapped(source, self.dtype) if self.big_endian else source).read_into(start, out)
+
+    def claims(self) -> Iterator[Claim]:
+        return self.blob.claims()
 
     def bare(self) -> TensorStorage:
         saved = Saved(self.identity, device=self.device, layout="storage")
@@ -104,3 +109,6 @@ class TensorBlob(Blob):
 
     def read_into(self, offset: int, out: memoryview) -> None:
         self._tensor.source.read_into(self._tensor.dtype.count(offset), out)
+
+    def claims(self) -> Iterator[Claim]:
+        return claims_of(self._tensor.source)

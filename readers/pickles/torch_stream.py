@@ -5,10 +5,11 @@ Then, for each key, an int64 count of elements and the raw little-endian data.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from readers.blobs.blob import Blob
+from readers.blobs.spill import Claim
 from readers.errors import damaged
 from readers.pickles.data import Budget
 from readers.pickles.opcodes import read_pickle
@@ -36,6 +37,9 @@ class _Placed(Blob):
 
     def remote_range(self, offset: int, nbytes: int) -> tuple[Blob, range] | None:
         return self.file.remote_range(self.start + offset - 8, 8 + nbytes)
+
+    def claims(self) -> Iterator[Claim]:
+        return self.file.claims()
 
 
 def _check_count(file: Blob, offset: int, key: object, expected: int) -> None:

@@ -1,11 +1,13 @@
 """The forms in which torch has pickled a tensor since 2016 (torch/_utils.py, torch/_tensor.py)."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from readers.blobs.spill import Claim
 from readers.contents import SourceText
 from readers.errors import InputError, damaged
 from readers.pickles import torch_quantized, torch_sparse
@@ -16,6 +18,7 @@ from readers.pickles.torch_storage import CLASSES, Storage, TensorBlob
 from readers.pickles.torch_stream import read_stream
 from readers.tensors.decode import numpy_dtype
 from readers.tensors.dtypes import BY_TORCH_NAME, DType
+from readers.tensors.room import claims_of
 from readers.tensors.strided import Contiguous, strided_source
 from readers.tensors.tensor import Source, TensorStorage, checked_sizes
 from readers.tensors.values import values
@@ -59,6 +62,9 @@ class _SignsApplied:
             parts ^= sign_bit
         if self.conj and self.dtype.is_complex:
             parts[1::2] ^= sign_bit
+
+    def claims(self) -> Iterator[Claim]:
+        return claims_of(self.source)
 
 
 def _strided(builder: Rebuilder, args: Any, dtype: DType | None = None, bits: Any = None) -> Any:
@@ -135,6 +141,9 @@ class _DeviceCast:
             if found.dtype == np.float64 and self.dtype.is_real:
                 found = found.astype(np.float32)
             np.frombuffer(out, numpy_dtype(self.dtype))[:] = found
+
+    def claims(self) -> Iterator[Claim]:
+        return claims_of(self.tensor.source)
 
 
 def _device_tensor(builder: Rebuilder, call: Call) -> Any:

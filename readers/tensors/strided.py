@@ -9,11 +9,13 @@ import numpy as np
 
 from readers.blobs.blob import Blob
 from readers.blobs.shelf import SLOT_BYTES
+from readers.blobs.spill import Claim
 from readers.errors import damaged
 from readers.tensors.bands import Bands
 from readers.tensors.boxes import WINDOW_BYTES, boxes_of, first_box, gather, place, read_cost, span
 from readers.tensors.columns import Columns, columns_of
 from readers.tensors.dtypes import Array, DType
+from readers.tensors.room import claims_of
 from readers.tensors.tensor import CHUNK_VALUES, Shape, Source, dense_strides
 
 GLANCE_VALUES = CHUNK_VALUES // 2  # whoever reads this much of a view is taken to want all of it
@@ -29,6 +31,9 @@ class Contiguous:
 
     def read_into(self, start: int, out: memoryview) -> None:
         self.blob.read_into(self.byte_offset + self.dtype.nbytes(start), out)
+
+    def claims(self) -> Iterator[Claim]:
+        return self.blob.claims()
 
 
 def strided_source(blob: Blob, dtype: DType, offset: int, shape: Shape, strides: Shape) -> Source:
@@ -65,6 +70,9 @@ class View:
         """Fill `out` with the box of that shape at `corner`."""
         gather(self.base, self.dtype, self.offset + place(corner, self.strides), self.strides, out)
 
+    def claims(self) -> Iterator[Claim]:
+        return claims_of(self.base)
+
 
 class Mosaic:
     """A tensor put together from row-major pieces that tile it, each given with its corner."""
@@ -83,6 +91,10 @@ class Mosaic:
             for index in np.flatnonzero((lows < highs).all(axis=1)):
                 part = tuple(map(slice, lows[index] - corner, highs[index] - corner))
                 self._views[index].gather((lows[index] - self._lows[index]).tolist(), box[part])
+
+    def claims(self) -> Iterator[Claim]:
+        for view in self._views:
+            yield from view.claims()
 
     def overlaps(self) -> bool:
         return any(
@@ -119,6 +131,11 @@ class _Scattered:
             return
         for corner, box in boxes_of(self.view.shape, self.view.dtype, start, out):
             gather(corner, box)
+
+    def claims(self) -> Iterator[Claim]:
+        yield from self.view.claims()
+        if self.columns:
+            yield from self.columns.matrix.claims(self.columns.saving)
 
     def _note_read(self, nbytes: int) -> bool:
         """Whether more than a glance has been taken."""

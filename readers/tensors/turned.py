@@ -10,6 +10,7 @@ So the storage is read once, in order, and neighbouring columns are one read fro
 
 import math
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,7 @@ from readers.blobs.blob import Blob
 from readers.blobs.scratch import Scratch
 from readers.blobs.shared_work import SharedWork
 from readers.blobs.shelf import SLOT_BYTES, SLOTS
+from readers.blobs.spill import Claim
 from readers.tensors.boxes import GAP_BYTES, WINDOW_BYTES, copy_box, even_step, gather, opaque, read_cost, span
 from readers.tensors.dtypes import Array, DType
 from readers.tensors.tensor import Shape, chunks
@@ -85,6 +87,10 @@ class Matrix:
             self._rows, self._columns = _joined(self._rows, rows), _joined(self._columns, columns)
             self._narrowest = min(self._narrowest, columns_at_once)
             return True
+
+    def claims(self, saving: float) -> Iterator[Claim]:
+        if not self._turning:
+            yield Claim(self, self._nbytes(), saving / self._cost())
 
     @property
     def is_worth_turning(self) -> bool:

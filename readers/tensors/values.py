@@ -26,6 +26,7 @@ class Computed:
 
     numpy_name: str
     function: Callable[[int, int], Array]
+    source: Source | None = None  # what `function` reads, if no other tensor of the input stands for it
 
     def read_into(self, start: int, out: memoryview) -> None:
         target = np.frombuffer(out, self.numpy_name)
