@@ -17,6 +17,7 @@ from readers.tensors.columns import Columns, columns_of
 from readers.tensors.dtypes import Array, DType
 from readers.tensors.room import claims_of
 from readers.tensors.tensor import CHUNK_VALUES, Shape, Source, dense_strides
+from readers.tensors.turned import Matrix
 
 GLANCE_VALUES = CHUNK_VALUES // 2  # whoever reads this much of a view is taken to want all of it
 
@@ -146,18 +147,25 @@ class _Scattered:
             return self._glance_bytes_left <= 0
 
 
-def stored_ranges(source: Source, nbytes: int) -> Iterator[tuple[Blob, int, int]]:
-    """Each blob, offset and length that a source of this size reads; none if it is of another module."""
+def stored_ranges(source: Source, nbytes: int, met: set[Matrix]) -> Iterator[tuple[Blob, int, int]]:
+    """Each blob, offset and length that a source of this size reads; none if it is of another module.
+
+    A matrix that is turned is read for its first view alone, and is then added to `met`.
+    """
     match source:
         case Contiguous(blob, _, byte_offset):
             yield blob, byte_offset, nbytes
         case View(Contiguous(blob, _, byte_offset), dtype, offset, shape, strides):
             yield blob, byte_offset + offset * dtype.block_nbytes, span(shape, strides) * dtype.block_nbytes
+        case _Scattered(columns=Columns(matrix)) if matrix.is_worth_turning:
+            if matrix not in met:
+                met.add(matrix)
+                yield from matrix.unread_ranges()
         case _Scattered():
-            yield from stored_ranges(source.view, nbytes)
+            yield from stored_ranges(source.view, nbytes, met)
         case Mosaic():
             for view in source._views:
-                yield from stored_ranges(view.base, view.dtype.nbytes(math.prod(view.shape)))
+                yield from stored_ranges(view.base, view.dtype.nbytes(math.prod(view.shape)), met)
 
 
 def _fewest_axes(shape: Shape, strides: Shape) -> tuple[Shape, Shape]:

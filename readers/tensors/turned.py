@@ -64,7 +64,7 @@ def _joined(one: range, other: range) -> range:
 class Matrix:
     """Rows `pitch` blocks apart from block `origin` on, as far as views take part in them.
 
-    It is turned when that saves more than it costs: on the views read so far.
+    It is turned when that saves more than it costs: on the views that a job foresees, or else on those read so far.
     """
 
     def __init__(self, blob: Blob, dtype: DType, origin: int, pitch: int) -> None:
@@ -92,9 +92,22 @@ class Matrix:
         if not self._turning:
             yield Claim(self, self._nbytes(), saving / self._cost())
 
+    def foresee(self) -> None:
+        """Enough of its views will be read, so the first need not sweep the storage."""
+        with self._lock:
+            self._saving = math.inf
+
     @property
     def is_worth_turning(self) -> bool:
         return self._saving >= self._cost()
+
+    def unread_ranges(self) -> Iterator[tuple[Blob, int, int]]:
+        """The blob, offset and length that turning reads, unless it has begun."""
+        if not self._turning:
+            first = self._origin + self._rows[0] * self._pitch + self._columns[0]
+            count = span((len(self._rows), len(self._columns)), (self._pitch, 1))
+            blob, offset = self._storage.blob, first * self._itemsize
+            yield blob, offset, min(count * self._itemsize, blob.size - offset)
 
     def expect(self, saving: float) -> None:
         """A view is being read, which would read this many bytes less from the copy."""

@@ -120,6 +120,16 @@ def test_so_do_columns_in_other_containers(options):
     assert large.work < 5 * small.work
 
 
+def test_a_job_reads_the_matrix_of_its_views_once():
+    matrix = seeded(2048, 200)
+    assert work_for(named(columns(matrix))).input_bytes < 1.2 * matrix.nbytes
+
+
+def test_so_it_does_for_one_column_under_many_names():
+    matrix = seeded(2048, 200)
+    assert work_for(named([matrix[:, 7]] * 100)).input_bytes < 2.2 * matrix.nbytes  # once more for the checksum
+
+
 def test_views_that_a_program_reads_one_by_one_cost_in_proportion_too():
     def work(width):
         views = named(columns(seeded(2048, width)))
@@ -128,6 +138,14 @@ def test_views_that_a_program_reads_one_by_one_cost_in_proportion_too():
         return seen.work
 
     assert work(400) < 5 * work(100)
+
+
+def test_verifying_reads_the_matrix_once(cli):
+    matrix = seeded(2048, 200)
+    cli(saved(named(columns(matrix))), "out.safetensors")
+    with traffic() as seen:
+        cli("verify", "in.pth", "out.safetensors", "--threads", 1)
+    assert seen.input_bytes < 2.4 * matrix.nbytes  # and the output
 
 
 def test_a_large_transposed_matrix_is_read_once(monkeypatch):

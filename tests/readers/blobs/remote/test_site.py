@@ -58,6 +58,16 @@ def test_views_and_quantizing_on_threads(server):
     assert output_of(f"{server.url}/m.pt", "gguf", **options) == output_of("www/m.pt", "gguf", **options)
 
 
+@pytest.mark.parametrize("width", [1, 64, 8192, None], ids=["columns", "narrow", "wide", "transposed"])
+def test_a_matrix_is_fetched_once_for_all_its_views(server, width):
+    whole = seeded(32_768, 384) if width == 1 else seeded(384, 32_768)
+    parts = whole.split(width, 1) if width else [whole.T]
+    views = {f"layer.{index}.weight": part for index, part in enumerate(parts)}
+    saved(views, "www/m.pt")
+    assert_same(converted(f"{server.url}/m.pt", verify=True, threads=1), views)
+    assert server.sent < 1.2 * whole.nbytes
+
+
 def test_each_command_and_the_api(server, cli):
     write(tensors := weights(), "www/m.pt")
     url = f"{server.url}/m.pt"
