@@ -4,12 +4,10 @@ The cache holds machine code, named by a digest of every kernel source file, of 
 numba's own cache would miss a change in an inlined module, and costs most of a second to import and open.
 """
 
-import contextlib
 import ctypes
 import functools
 import hashlib
 import logging
-import os
 import sys
 import threading
 from collections.abc import Callable
@@ -21,6 +19,7 @@ from readers.tensors.dtypes import DType
 from readers.text import shorten
 from writers import kernel_store
 from writers.address_space import COMPILING_BYTES, LLVM_BYTES, NUMBA_BYTES, spare_bytes
+from writers.kernels.cpu import ENTRY, machine, name_and_features
 
 Native = Callable[[int, int, int, int], int]
 
@@ -47,9 +46,8 @@ _lock = threading.Lock()
 _loaded: dict[Recipe, Native] = {}
 _failed: dict[Recipe, str] = {}  # so that each chunk does not try again
 _owners: list[Any] = []  # the code lives only as long as these
-# As `build.Built` describes. ctypes releases the GIL around each call.
+# As `build` describes. ctypes releases the GIL around each call.
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 5, ctypes.c_int64)
-_ENTRY = "kernel"
 
 
 def kernel(recipe: Recipe) -> Native:
@@ -84,38 +82,13 @@ def _load(recipe: Recipe) -> None:
 
 
 @functools.cache
-def _cpu() -> tuple[str, str]:
-    """The name and features that numba compiles for."""
-    from llvmlite import binding as llvm
-
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    name, features = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
-    if features is None:
-        features = ""
-        if name is None:
-            with contextlib.suppress(RuntimeError):  # LLVM cannot tell on every system
-                features = llvm.get_host_cpu_features().flatten()
-    return name or llvm.get_host_cpu_name(), features
-
-
-def _machine() -> Any:
-    from llvmlite import binding as llvm
-
-    name, features = _cpu()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    reloc = "static" if target.name.startswith("x86") else "pic" if target.name.startswith("ppc") else "default"
-    return target.create_target_machine(name, features, opt=3, reloc=reloc, codemodel="jitdefault", jit=True)
-
-
-@functools.cache
 def _fingerprint() -> str:
     import importlib.metadata
 
     import llvmlite.binding
 
-    compiler = importlib.metadata.version("numba"), llvmlite.__version__, os.environ.get("NUMBA_OPT")
-    digest = hashlib.sha256(repr((compiler, llvmlite.binding.get_process_triple(), _cpu())).encode())
+    compiler = importlib.metadata.version("numba"), llvmlite.__version__
+    digest = hashlib.sha256(repr((compiler, llvmlite.binding.get_process_triple(), name_and_features())).encode())
     for path in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:24]
@@ -138,21 +111,14 @@ def _address(recipe: Recipe) -> int:
 
         require_compiler()
         _log.info("compiling the %s kernel for this CPU", recipe.title)
-        built = build(*recipe)
-        module = llvm.parse_assembly(built.library.get_llvm_str())
-        if any(f.is_declaration and not f.name.startswith("llvm.") for f in module.functions):
-            _log.info("it calls into numba, so it cannot be cached, and every run compiles it")
-            _owners.append(built)
-            return int(built.library.get_pointer_to_function(built.name))
-        module.get_function(built.name).name = _ENTRY
-        code = _machine().emit_object(module)
+        code = build(*recipe)
         try:
             kernel_store.save(name, code)
         except OSError as error:
             _log.info("it cannot be cached (%s), so every run compiles it; set NUMBA_CACHE_DIR to a folder", error)
     empty = llvm.parse_assembly("")
-    engine = llvm.create_mcjit_compiler(empty, _machine())
+    engine = llvm.create_mcjit_compiler(empty, machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     _owners.append(engine)
-    return int(engine.get_function_address(_ENTRY))
+    return int(engine.get_function_address(ENTRY))

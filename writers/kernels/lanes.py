@@ -6,13 +6,14 @@ with no fast-math, so a result is the same on every CPU. A scalar beside lanes s
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
+
+from writers.kernels.compiler import inline as inline
 
 WIDTH = 16
 
@@ -20,14 +21,6 @@ WIDTH = 16
 Floats: TypeAlias = Any
 Ints: TypeAlias = Any
 Pointer: TypeAlias = Any
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-
-def inline(function: _Function) -> _Function:
-    """Compile into the caller, where constant arguments fold away."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return cast(_Function, numba.njit(forceinline=True, error_model="numpy", **options)(function))
 
 
 class _Lanes(types.Type):  # type: ignore[misc]
@@ -147,6 +140,7 @@ mask_bits = _lanewise(1, None, lambda b, x: b.bitcast(x, ir.IntType(WIDTH)), typ
 
 floats = _define(lambda _: _FLOATS, lambda c, b, kinds, x: _spread(c, b, x, kinds[0], _FLOATS), 1)
 ints = _define(lambda _: _INTS, lambda c, b, kinds, x: _spread(c, b, x, kinds[0], _INTS), 1)
+to_int = _define(lambda _: types.int64, lambda c, b, kinds, x: c.cast(b, x, kinds[0], types.int64), 1)  # of a scalar
 lane = _define(lambda x, _: x.scalar, lambda c, b, kinds, x, index: b.extract_element(x, index), 2)
 
 

@@ -60,7 +60,7 @@ def group_weights(tile: Tile, importance: Pointer, groups: int) -> Floats:
     for group in range(WIDTH):
         peaks[group] = TINY
         for at in range(group * tile.length, (group + 1) * tile.length):
-            peaks[group] = max(peaks[group], importance[at])
+            peaks[group] = importance[at] if importance[at] > peaks[group] else peaks[group]
     return load(peaks, 0) / group_maximum(load(peaks, 0), groups)
 
 

@@ -35,7 +35,8 @@ def microscaled(dtype: DType, weighted: bool) -> Kernel:
             if peak > LARGEST_BITS:
                 return False
             # Never 0, which comfy-kitchen alone reads as a scale of zero.
-            exponent = max(((peak + ABOVE_448) >> 23) - EXPONENT_OF_448, 1)
+            exponent = ((peak + ABOVE_448) >> 23) - EXPONENT_OF_448
+            exponent = exponent if exponent > 1 else 1
             inverse = from_bits(ints((254 - exponent) << 23))
             out[scales_at + block] = exponent
             store(out, at, to_e4m3(first * inverse))

@@ -20,6 +20,7 @@ from writers.kernels.lanes import (
     maximum,
     rint,
     store,
+    to_int,
     truncate,
 )
 from writers.kernels.layers.buffers import LARGEST_BITS, REST, ROW_LENGTH, SMALLEST_SCALE
@@ -40,7 +41,7 @@ def _encoder(low: float, high: float, reaches: tuple[float, ...], is_rotated: bo
         return total(sums)
 
     def kernel(source: Pointer, out: Pointer, side: Pointer, count: int) -> bool:
-        length = int(side[ROW_LENGTH])
+        length = to_int(side[ROW_LENGTH])
         codes = advance(out, 2 * padded(count) if is_packed else 0)
         for number in range(count // length):
             row = advance(source, number * length)

@@ -25,6 +25,7 @@ from writers.kernels.lanes import (
     minimum,
     rint,
     store,
+    to_int,
     transpose,
     where,
 )
@@ -91,7 +92,7 @@ def _encode_run(run: Pointer, inverse: Floats, codes: Pointer) -> Ints:
 
 def encoder(dtype: DType, weighted: bool) -> Kernel:
     def kernel(source: Pointer, out: Pointer, side: Pointer, count: int) -> bool:
-        length, whole = int(side[ROW_LENGTH]), padded(count)
+        length, whole = to_int(side[ROW_LENGTH]), padded(count)
         codes = advance(out, 2 * whole)
         for number in range(count // length):
             row = advance(source, number * length)

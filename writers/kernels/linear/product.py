@@ -7,7 +7,7 @@ rows at a time pass it. `left` is the depth and the number of strips, as two flo
 
 from readers.tensors.dtypes import DType
 from writers.kernels.casts import Kernel
-from writers.kernels.lanes import WIDTH, Floats, Pointer, advance, floats, inline, load, store
+from writers.kernels.lanes import WIDTH, Floats, Pointer, advance, floats, inline, load, store, to_int
 
 STRIP = 2 * WIDTH
 
@@ -26,7 +26,7 @@ def _put(out: Pointer, at: int, sums: tuple[Floats, Floats]) -> None:
 
 def multiplier(dtype: DType, weighted: bool) -> Kernel:
     def kernel(right: Pointer, out: Pointer, left: Pointer, count: int) -> bool:
-        depth, strips = int(left[0]), int(left[1])
+        depth, strips = to_int(left[0]), to_int(left[1])
         pitch = strips * STRIP
         for number in range(strips):
             strip = advance(right, number * depth * STRIP)
