@@ -16,6 +16,7 @@ from writers.kernels.lanes import (
     Pointer,
     advance,
     bits_of,
+    float_rows,
     floats,
     fma,
     group_maximum,
@@ -37,6 +38,7 @@ Nearest = Callable[[Floats], Floats]  # from a value in units of the scale to th
 Extent = tuple[Floats, Floats]  # the lowest and the highest value of each group
 Line = tuple[Floats, Floats, Floats]  # scale, base, mean level
 Margins = tuple[tuple[float, float], ...]
+_Trial = tuple[Floats, Floats, Floats, Floats, Floats]  # q = x * inverse + shift, and the sums of q, x * q and q * q
 
 TINY = 1e-30
 HALF_STEP = 2.0**-24
@@ -55,6 +57,11 @@ class Tile(NamedTuple):
 
 def uniform(lowest: float, highest: float) -> Nearest:
     return inline(lambda t: rint(minimum(maximum(t, lowest), highest)))
+
+
+def nearest_within(margins: Margins, top: float) -> Nearest:
+    """For `fit_line`. What overhangs the levels by less than half a step rounds to one of them with no clamp."""
+    return rint if max(map(max, margins)) < 0.45 else uniform(0.0, top)  # type: ignore[no-any-return]
 
 
 @inline
@@ -121,6 +128,22 @@ def fit_scale(tile: Tile, nearest: Nearest, extent: Extent, reaches: tuple[float
 
 
 @inline
+def _start(margins: Margins, number: int, top: float, unit: Floats, mean_over_low: Floats) -> _Trial:
+    """Past the end it is the last again, which cannot beat itself."""
+    under, over = margins[number if number < len(margins) else len(margins) - 1]
+    inverse = unit * (top + under + over)
+    return inverse, mean_over_low * inverse - under, floats(0.0), floats(0.0), floats(0.0)
+
+
+@inline
+def _add(trial: _Trial, tile: Tile, nearest: Nearest, i: int, x: Floats) -> _Trial:
+    inverse, shift, sq, xq, qq = trial
+    q = nearest(fma(x, inverse, shift))
+    wq = _weigh(tile, i, q)
+    return inverse, shift, sq + wq, fma(wq, x, xq), fma(wq, q, qq)
+
+
+@inline
 def fit_line(
     tile: Tile, nearest: Nearest, extent: Extent, top: float, margins: Margins, reach_zero: bool, edge: float
 ) -> Line:
@@ -136,30 +159,33 @@ def fit_line(
         mean += _weigh(tile, i, load(tile.x, i * WIDTH))
     share = 1.0 / total
     mean *= share
+    centred = float_rows(32)
+    for i in range(tile.length):
+        store(centred, i * WIDTH, load(tile.x, i * WIDTH) - mean)
     unit = reciprocal(high - low)
     best, best_base, best_level, best_gain = (high - low) / top, low, (mean - low) * unit * top, floats(0.0)
-    for under, over in margins:
-        inverse = unit * (top + under + over)
-        shift = (mean - low) * inverse - under
-        sq, xq, qq = floats(0.0), floats(0.0), floats(0.0)
+    for first in range(0, len(margins), 3):
+        # Three at a time, since each one's sums must wait for their own last step.
+        a = _start(margins, first, top, unit, mean - low)
+        b = _start(margins, first + 1, top, unit, mean - low)
+        c = _start(margins, first + 2, top, unit, mean - low)
         for i in range(tile.length):
-            x = load(tile.x, i * WIDTH) - mean
-            q = nearest(fma(x, inverse, shift))
-            wq = _weigh(tile, i, q)
-            sq, xq, qq = sq + wq, fma(wq, x, xq), fma(wq, q, qq)
-        level = sq * share
-        spread = qq - sq * level
-        scale = where(spread > qq * 1e-6, xq / spread, 0.0)
-        gain, base = scale * xq, mean - scale * level
-        if reach_zero:  # where the best line starts above zero, take the best one through zero
-            moment = fma(mean, sq, xq)
-            through = moment / maximum(qq, TINY)
-            above = base > 0.0
-            gain = where(above, through * moment - mean * mean * total, gain)
-            scale, base = where(above, through, scale), minimum(base, 0.0)
-        better = gain > best_gain * edge
-        best, best_base = where(better, scale, best), where(better, base, best_base)
-        best_level, best_gain = where(better, level, best_level), maximum(gain, best_gain)
+            x = load(centred, i * WIDTH)
+            a, b, c = _add(a, tile, nearest, i, x), _add(b, tile, nearest, i, x), _add(c, tile, nearest, i, x)
+        for _, _, sq, xq, qq in (a, b, c):
+            level = sq * share
+            spread = qq - sq * level
+            scale = where(spread > qq * 1e-6, xq / spread, 0.0)
+            gain, base = scale * xq, mean - scale * level
+            if reach_zero:  # where the best line starts above zero, take the best one through zero
+                moment = fma(mean, sq, xq)
+                through = moment / maximum(qq, TINY)
+                above = base > 0.0
+                gain = where(above, through * moment - mean * mean * total, gain)
+                scale, base = where(above, through, scale), minimum(base, 0.0)
+            better = gain > best_gain * edge
+            best, best_base = where(better, scale, best), where(better, base, best_base)
+            best_level, best_gain = where(better, level, best_level), maximum(gain, best_gain)
     return best, best_base, best_level
 
 

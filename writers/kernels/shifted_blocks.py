@@ -39,6 +39,7 @@ from writers.kernels.search import (
     error_of,
     fill,
     fit_line,
+    nearest_within,
     range_of,
     reciprocal,
     uniform,
@@ -122,7 +123,7 @@ _FORMATS = {
 def encoder(dtype: DType, weighted: bool) -> Kernel:
     length, top, most, pack_block = _FORMATS[dtype]
     size, groups, margins = dtype.block_nbytes, 256 // length, MARGINS[dtype, weighted]
-    nearest = uniform(0.0, top)
+    nearest, nearest_in_range = uniform(0.0, top), nearest_within(margins, top)
 
     orders, largest_multiples = grid_margins(dtype, weighted, top), LARGEST_MULTIPLES[dtype]
 
@@ -157,7 +158,7 @@ def encoder(dtype: DType, weighted: bool) -> Kernel:
         for first in range(0, count, length * WIDTH):
             finite = fill(tile, advance(source, first), advance(importance, first))
             low, high = range_of(tile.x, length)
-            line = fit_line(tile, nearest, (minimum(low, 0.0), high), top, margins, True, 1.0)
+            line = fit_line(tile, nearest_in_range, (minimum(low, 0.0), high), top, margins, True, 1.0)
             d, d_bits, d_fits = as_unit(group_maximum(line[0], groups) / most)
             m, m_bits, m_fits = as_unit(group_maximum(-line[1], groups) / most)
             if not (finite and d_fits and m_fits):

@@ -32,6 +32,7 @@ from writers.kernels.search import (
     fill,
     fit_line,
     fit_scale,
+    nearest_within,
     range_of,
     uniform,
     write_codes,
@@ -79,14 +80,14 @@ def _or_from_zero(tile: Tile, nearest: Nearest, extent: Extent, top: float, line
 def shifted(dtype: DType, weighted: bool) -> Kernel:
     size, margins, has_fifth = dtype.block_nbytes, MARGINS[dtype, weighted], dtype is DType.Q5_1
     top = 31.0 if has_fifth else 15.0
-    nearest = uniform(0.0, top)
+    nearest, nearest_in_range = uniform(0.0, top), nearest_within(margins, top)
 
     def kernel(source: Pointer, out: Pointer, importance: Pointer, count: int) -> bool:
         tile, codes = Tile(float_rows(32), float_rows(32), 32, weighted), int_rows(32)
         for first in range(0, count, TILE):
             finite = fill(tile, advance(source, first), advance(importance, first))
             low, high = range_of(tile.x, 32)
-            scale, base, level = fit_line(tile, nearest, (low, high), top, margins, False, 1.0)
+            scale, base, level = fit_line(tile, nearest_in_range, (low, high), top, margins, False, 1.0)
             if mask_bits(low > 0.0):
                 scale, base, level = _or_from_zero(tile, nearest, (low, high), top, (scale, base, level))
             d, d_bits, d_fits = as_half(scale)
