@@ -121,3 +121,5 @@ def main() -> None:
         sys.exit(run(sys.argv[1:], name))
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
+    finally:
+        gc.freeze()  # or Python looks through every object, several times, as it ends
