@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from readers.blobs.scratch import Scratch
-from readers.tensors.decode import require_decodable
+from readers.tensors.decode import decode, require_decodable
 from readers.tensors.dtypes import Array, DType
 from readers.tensors.tensor import TensorStorage, chunks
 from readers.tensors.values import as_numpy_type, values
@@ -18,9 +18,9 @@ from writers.encodings.rule_text import rule_option
 from writers.encodings.vanishing import Tally
 from writers.kernels import cache
 from writers.kernels.float_formats import FORMATS
+from writers.kernels.tiles import SOURCES, TILE
 
 KERNEL_VALUES = 1 << 22  # a job that converts fewer is done in numpy before a kernel could be compiled
-TILE = 512
 
 Importance = Callable[[], Array]  # gives [experts, row length]
 
@@ -44,10 +44,13 @@ def run_kernel(
     maker: str, source: DType, data: memoryview, target: DType, out: memoryview, weights: memoryview | None = None
 ) -> bool:
     """False if a value is not finite, or does not fit. Kernels take whole tiles, so the last is padded."""
-    kernel = cache.kernel(cache.Recipe(maker, source, target, weighted=weights is not None))
+    if target is DType.F32:
+        form, recipe = 0, cache.Recipe(maker, source, target, weighted=False)
+    else:
+        form, recipe = SOURCES.index(source), cache.Recipe(maker, DType.F32, target, weights is not None, widens=True)
     count = source.count(len(data))
     whole = count - count % TILE
-    if not kernel(_address(data), _address(out), _address(weights or data), whole):
+    if not cache.kernel(recipe)(_address(data), _address(out), _address(weights) if weights else 0, whole, form):
         return False
     if whole == count:
         return True
@@ -71,47 +74,55 @@ class _Encoded:
     tally: Tally | None = None
     _columns: Array | None = None
 
+    @property
+    def form(self) -> DType:
+        """What the encoder is given."""
+        return self.tensor.dtype if self.tensor.dtype in SOURCES else DType.F32
+
     def read_into(self, start: int, out: memoryview) -> None:
+        form = self.form
         for at, count in chunks(self.dtype.count(len(out))):
             part = out[self.dtype.nbytes(at) : self.dtype.nbytes(at + count)]
             if self.encoder is None:
-                self._count(start + at, self._read_float32(start + at, part), part)
+                self._count(start + at, self._read(start + at, DType.F32, part), part)
                 continue
-            with Scratch(4 * count) as floats:
-                true_values = self._read_float32(start + at, floats)
-                self._encode(self.encoder, start + at, floats, part)
+            with Scratch(form.nbytes(count)) as data:
+                true_values = self._read(start + at, form, data)
+                self._encode(self.encoder, start + at, form, data, part)
                 self._count(start + at, true_values, part)
 
-    def _count(self, start: int, true_values: Array, part: memoryview) -> None:
+    def _count(self, start: int, true_values: memoryview, part: memoryview) -> None:
         if self.tally:
             self.tally.add(start, true_values, part)
 
-    def _read_float32(self, start: int, out: memoryview) -> Array:
-        """Gives the values too, before any rounding."""
-        stored, floats = self.tensor.dtype, np.frombuffer(out, np.float32)
-        if stored is DType.F32:
+    def _read(self, start: int, form: DType, out: memoryview) -> memoryview:
+        """As stored, or as F32. Gives the values before any rounding: `out`, but for F64."""
+        stored = self.tensor.dtype
+        if stored is form:
             self.tensor.source.read_into(start, out)
-            return floats
+            return out
+        floats = np.frombuffer(out, np.float32)
         if self.compiled and stored in FORMATS:
             with Scratch(stored.nbytes(len(floats))) as data, contextlib.suppress(cache.NoKernelError):
                 self.tensor.source.read_into(start, data)
                 if run_kernel(_WIDENING, stored, data, DType.F32, out):
-                    return floats
+                    return out
         true_values = values(self.tensor, start, len(floats))
         portable.to_float32(true_values, floats, self.dtype)
-        return true_values if stored is DType.F64 else floats
+        return true_values.view(np.uint8).data if stored is DType.F64 else out
 
-    def _encode(self, encoder: Encoder, start: int, floats: memoryview, out: memoryview) -> None:
+    def _encode(self, encoder: Encoder, start: int, form: DType, data: memoryview, out: memoryview) -> None:
         if self.compiled or encoder.twin is None:
-            weights = self._weights(start, len(floats) // 4)
+            weights = self._weights(start, form.count(len(data)))
             try:
-                if run_kernel(encoder.kernel, DType.F32, floats, self.dtype, out, weights):
+                if run_kernel(encoder.kernel, form, data, self.dtype, out, weights):
                     return
             except cache.NoKernelError:
                 if encoder.twin is None:
                     raise
         # A kernel takes finite values only. A twin keeps NaN and infinity where the type has them.
-        numbers = np.frombuffer(floats, np.float32)
+        with np.errstate(invalid="ignore"):
+            numbers = decode(form, data).astype(np.float32, copy=False)
         if encoder.twin is None:
             raise portable.unfit(numbers, self.dtype)
         out[:] = encoder.twin(numbers, self.dtype).view(np.uint8).data
@@ -146,7 +157,8 @@ def watching_for_zeros(tensors: Sequence[TensorStorage]) -> Iterator[list[str]]:
     sources = [(tensor.name, tensor.source) for tensor in tensors if isinstance(tensor.source, _Encoded)]
     for _, source in sources:
         if source.encoder or source.tensor.dtype is DType.F64:  # any other is only widened
-            source.tally = Tally(source.dtype, source.tensor.shape)
+            true_type = DType.F64 if source.tensor.dtype is DType.F64 else source.form
+            source.tally = Tally(true_type, source.dtype, source.tensor.shape)
     warnings: list[str] = []
     names: dict[DType, list[str]] = {}
     try:

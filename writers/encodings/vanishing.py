@@ -16,6 +16,7 @@ from readers.tensors.tensor import Shape
 SAMPLED_VALUES = 4096
 SAMPLED_BLOCKS = 128
 WIDEST_STRIDE = 1000  # so that a sparse tensor still shows some of its values
+SAMPLES_AT_ONCE = 64  # of as many chunks: numpy's cost for each call is most of the cost of one
 FEWEST_SAMPLED = 8  # lost values, before a sample may speak for its tensor
 
 # A quantizer rounds a block's small values to zero by design, and in a heavy-tailed block that can be most of them.
@@ -26,33 +27,44 @@ SMALL_FOR_A_SCALE = 2.0**-16
 
 
 class Tally:
-    """Of one pass over a tensor that is being encoded as `dtype`."""
+    """Of one pass over a tensor that is being encoded from `source` to `dtype`."""
 
-    __slots__ = ("_dtype", "_lost", "_nonzero", "_stride")
+    __slots__ = ("_dtype", "_lost", "_nonzero", "_source", "_stride", "_unseen", "_waiting")
     _lock = threading.Lock()
 
-    def __init__(self, dtype: DType, shape: Shape) -> None:
-        self._dtype, self._nonzero, self._lost = dtype, 0, 0
-        blocks = math.prod(shape) // dtype.block
+    def __init__(self, source: DType, dtype: DType, shape: Shape) -> None:
+        self._source, self._dtype, self._nonzero, self._lost = source, dtype, 0, 0
+        self._unseen = math.prod(shape)
+        self._waiting: list[tuple[Array, Array]] = []
+        blocks = self._unseen // dtype.block
         stride = blocks // (SAMPLED_BLOCKS if dtype.is_quantized else SAMPLED_VALUES)
         self._stride = min(max(stride, 1), WIDEST_STRIDE)
         while blocks and math.gcd(self._stride, blocks) > 1:  # or it would meet some columns only
             self._stride += 1
 
-    def add(self, start: int, values: Array, encoded: memoryview) -> None:
-        dtype = self._dtype
-        sample = slice(-(start // dtype.block) % self._stride, None, self._stride)
-        if dtype.is_quantized:
-            before = values.reshape(-1, dtype.block)[sample]
-            after = np.frombuffer(encoded, np.uint8).reshape(-1, dtype.block_nbytes)[sample]
-            nonzero, lost = _lost_in_blocks(before, after, dtype)
-        else:
-            codes = np.frombuffer(encoded, f"u{dtype.block_nbytes}")[sample]
-            nonzero = int(np.count_nonzero(values[sample]))
-            lost = nonzero - int(np.count_nonzero(codes << 1))  # without the sign
+    def add(self, start: int, values: memoryview, encoded: memoryview) -> None:
+        block, block_nbytes = self._dtype.block, self._dtype.block_nbytes
+        sample = slice(-(start // block) % self._stride, None, self._stride)
+        before = np.frombuffer(values, np.uint8).reshape(-1, self._source.nbytes(block))[sample].copy()
+        after = np.frombuffer(encoded, np.uint8).reshape(-1, block_nbytes)[sample].copy()
         with self._lock:
-            self._nonzero += nonzero
-            self._lost += lost
+            self._waiting.append((before, after))
+            self._unseen -= self._source.count(len(values))
+            if len(self._waiting) == SAMPLES_AT_ONCE or self._unseen <= 0:
+                self._judge_waiting()
+
+    def _judge_waiting(self) -> None:
+        before, after = map(np.concatenate, zip(*self._waiting, strict=True))
+        self._waiting.clear()
+        before = decode(self._source, before).reshape(-1, self._dtype.block)
+        if self._dtype.is_quantized:
+            nonzero, lost = _lost_in_blocks(before, after, self._dtype)
+        else:
+            codes = after.view(f"u{self._dtype.block_nbytes}")
+            nonzero = int(np.count_nonzero(before))
+            lost = nonzero - int(np.count_nonzero(codes << 1))  # without the sign
+        self._nonzero += nonzero
+        self._lost += lost
 
     def lost_share(self) -> float:
         """Of the values that were not zero."""
@@ -62,7 +74,7 @@ class Tally:
 
 def _lost_in_blocks(before: Array, after: Array, dtype: DType) -> tuple[int, int]:
     """How many values were not zero, and how many of them are lost. Only a block that may be wiped is decoded."""
-    sizes = np.abs(before)
+    sizes = np.abs(before, dtype=np.promote_types(before.dtype, np.float32))
     is_nonzero = sizes > 0
     small = np.maximum(sizes.max(axis=1, keepdims=True) * SMALL_BESIDE_PEAK, SMALL_FOR_A_SCALE)
     counts = is_nonzero.sum(axis=1)

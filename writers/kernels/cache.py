@@ -10,18 +10,19 @@ import hashlib
 import logging
 import sys
 import threading
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from readers.errors import ConvertError
 from readers.tensors.dtypes import DType
 from readers.text import shorten
 from writers import kernel_store
 from writers.address_space import COMPILING_BYTES, LLVM_BYTES, NUMBA_BYTES, spare_bytes
-from writers.kernels.cpu import ENTRY, machine, name_and_features
+from writers.kernels.compiler.cpu import ENTRY, machine, name_and_features
 
-Native = Callable[[int, int, int, int], int]
+
+class Native(Protocol):
+    def __call__(self, source: int, out: int, importance: int, count: int, form: int = 0) -> int: ...
 
 
 class Recipe(NamedTuple):
@@ -31,6 +32,7 @@ class Recipe(NamedTuple):
     source: DType
     target: DType
     weighted: bool
+    widens: bool = False  # it reads 16-bit floats too, as `form` says
 
     @property
     def title(self) -> str:
@@ -47,16 +49,17 @@ _loaded: dict[Recipe, Native] = {}
 _failed: dict[Recipe, str] = {}  # so that each chunk does not try again
 _owners: list[Any] = []  # the code lives only as long as these
 # As `build` describes. ctypes releases the GIL around each call.
-_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 5, ctypes.c_int64)
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 5, *[ctypes.c_int64] * 2)
 
 
 def kernel(recipe: Recipe) -> Native:
-    if recipe not in _loaded:
-        with _lock:
-            if recipe not in _loaded and recipe not in _failed:
-                _load(recipe)
-        if recipe in _failed:
-            raise NoKernelError(f"the {recipe.title} kernel cannot be built: {_failed[recipe]}")
+    if found := _loaded.get(recipe):
+        return found
+    with _lock:
+        if recipe not in _loaded and recipe not in _failed:
+            _load(recipe)
+    if recipe in _failed:
+        raise NoKernelError(f"the {recipe.title} kernel cannot be built: {_failed[recipe]}")
     return _loaded[recipe]
 
 
@@ -72,9 +75,9 @@ def _load(recipe: Recipe) -> None:
         _failed[recipe] = f"{cause}; unset any NUMBA_ variable, or reinstall numba and llvmlite"
         return
 
-    def call(source: int, out: int, importance: int, count: int) -> int:
+    def call(source: int, out: int, importance: int, count: int, form: int = 0) -> int:
         result, exception = ctypes.c_int32(), ctypes.c_void_p()
-        if function(ctypes.byref(result), ctypes.byref(exception), source, out, importance, count):
+        if function(ctypes.byref(result), ctypes.byref(exception), source, out, importance, count, form):
             raise RuntimeError(f"the {recipe.title} kernel raised an exception")
         return result.value
 
@@ -107,7 +110,7 @@ def _address(recipe: Recipe) -> int:
     name = f"{recipe.title.replace(' ', '-')}-{recipe.maker}-{_fingerprint()}.kernel"
     if (code := kernel_store.read(name)) is None:
         _require_room(COMPILING_BYTES + (0 if "numba" in sys.modules else NUMBA_BYTES))
-        from writers.kernels.build import build, require_compiler
+        from writers.kernels.compiler.build import build, require_compiler
 
         require_compiler()
         _log.info("compiling the %s kernel for this CPU", recipe.title)

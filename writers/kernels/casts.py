@@ -1,5 +1,6 @@
 """Finite float32 to and from smaller floats, by integer arithmetic, which every CPU does alike."""
 
+import functools
 from collections.abc import Callable
 
 from readers.tensors.dtypes import DType
@@ -89,3 +90,9 @@ def decoder(dtype: DType, weighted: bool) -> Kernel:
         return largest(peak) <= limit  # type: ignore[no-any-return]
 
     return kernel
+
+
+@functools.cache
+def tile_decoder(dtype: DType) -> Kernel:
+    """One for all the kernels of a process, so that it is compiled once."""
+    return inline(decoder(dtype, False))

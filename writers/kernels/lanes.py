@@ -5,7 +5,7 @@ with no fast-math, so a result is the same on every CPU. A scalar beside lanes s
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -13,7 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from writers.kernels.compiler import inline as inline
+from writers.kernels.compiler.instructions import call_intrinsic, multiply_add, pick
+from writers.kernels.compiler.lowering import inline as inline
 
 WIDTH = 16
 
@@ -36,8 +37,9 @@ class _Lanes(types.Type):  # type: ignore[misc]
 
 register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
 
+_INT = ir.IntType(32)
 _FLOATS = _Lanes(types.float32, ir.FloatType())
-_INTS = _Lanes(types.int32, ir.IntType(32))
+_INTS = _Lanes(types.int32, _INT)
 _MASK = _Lanes(types.boolean, ir.IntType(1))
 
 
@@ -53,17 +55,8 @@ def _common(*kinds: Any) -> Any:
 def _spread(context: Any, builder: Any, value: Any, kind: Any, lanes: Any) -> Any:
     if kind == lanes:
         return value
-    one = builder.insert_element(lanes.vector(None), context.cast(builder, value, kind, lanes.scalar), _index(0))
+    one = builder.insert_element(lanes.vector(None), context.cast(builder, value, kind, lanes.scalar), _INT(0))
     return builder.shuffle_vector(one, one, _indices([0] * WIDTH))
-
-
-def _index(number: int) -> Any:
-    return ir.IntType(32)(number)
-
-
-def _llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}"), args)
 
 
 def _define(result: Callable[..., Any], emit: Callable[..., Any], count: int, key: Any = None) -> Any:
@@ -116,7 +109,7 @@ for _key, _sign in (("lt", "<"), ("gt", ">")):
         getattr(operator, _key),
     )
 _lanewise(1, _B.fneg, _B.neg, key=operator.neg)
-_lanewise(1, lambda b, x: _llvm(b, "fabs.v16f32", x.type, x), key=abs)
+_lanewise(1, lambda b, x: call_intrinsic(b, "fabs.v16f32", x.type, x), key=abs)
 
 
 def _extreme(sign: str) -> Any:
@@ -129,12 +122,12 @@ def _extreme(sign: str) -> Any:
 
 
 minimum, maximum = _extreme("<"), _extreme(">")
-fma = _lanewise(3, lambda b, x, y, z: _llvm(b, "fma.v16f32", x.type, x, y, z))  # x * y + z, rounded once
-rint = _lanewise(1, lambda b, x: _llvm(b, "rint.v16f32", x.type, x))
+fma = _lanewise(3, multiply_add)  # x * y + z, rounded once
+rint = _lanewise(1, lambda b, x: call_intrinsic(b, "rint.v16f32", x.type, x))
 truncate = _lanewise(1, lambda b, x: b.fptosi(x, _INTS.vector), gives=_INTS)
 bits_of = _lanewise(1, lambda b, x: b.bitcast(x, _INTS.vector), gives=_INTS)
 from_bits = _lanewise(1, None, lambda b, x: b.bitcast(x, _FLOATS.vector), gives=_FLOATS)
-largest = _lanewise(1, None, lambda b, x: _llvm(b, "vector.reduce.smax.v16i32", ir.IntType(32), x), types.int32)
+largest = _lanewise(1, None, lambda b, x: call_intrinsic(b, "vector.reduce.smax.v16i32", _INT, x), types.int32)
 # One bit for each lane of a comparison, the first lane lowest.
 mask_bits = _lanewise(1, None, lambda b, x: b.bitcast(x, ir.IntType(WIDTH)), types.uint16)
 
@@ -150,6 +143,11 @@ def _where(context: Any, builder: Any, kinds: Any, mask: Any, *choices: Any) -> 
 
 
 where = _define(lambda _, yes, no: _common(yes, no), _where, 3)
+
+
+def look_up(table: Sequence[float]) -> Any:
+    """From places in a table of sixteen to its values. This is quick only if `instructions.permute_width()`."""
+    return _lanewise(1, None, lambda b, places: pick(b, table, places), gives=_FLOATS)
 
 
 def _exchange(distance: int) -> Any:
@@ -199,6 +197,9 @@ def _store(context: Any, builder: Any, kinds: Any, pointer: Any, index: Any, val
 load = _define(lambda pointer, _: _FLOATS if pointer.dtype == types.float32 else _INTS, _load, 2)
 store = _define(lambda *_: types.none, _store, 3)
 advance = _define(lambda pointer, _: pointer, lambda c, b, kinds, pointer, count: b.gep(pointer, [count]), 2)
+as_float_pointer = _define(
+    lambda _: types.CPointer(types.float32), lambda c, b, _, pointer: b.bitcast(pointer, ir.FloatType().as_pointer()), 1
+)
 
 
 def _tile(lanes: Any) -> Any:

@@ -61,7 +61,7 @@ def uniform(lowest: float, highest: float) -> Nearest:
 
 def nearest_within(margins: Margins, top: float) -> Nearest:
     """For `fit_line`. What overhangs the levels by less than half a step rounds to one of them with no clamp."""
-    return rint if max(map(max, margins)) < 0.45 else uniform(0.0, top)  # type: ignore[no-any-return]
+    return rint if max(map(max, margins)) < 0.45 else uniform(0.0, top)
 
 
 @inline

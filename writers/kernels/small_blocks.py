@@ -37,9 +37,8 @@ from writers.kernels.search import (
     uniform,
     write_codes,
 )
+from writers.kernels.tiles import TILE
 from writers.kernels.tuning import EDGE, FROM_ZERO, MARGINS, REACHES
-
-TILE = 32 * WIDTH
 
 
 def scaled(dtype: DType, weighted: bool) -> Kernel:

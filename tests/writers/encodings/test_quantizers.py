@@ -115,6 +115,18 @@ def test_bytes_do_not_depend_on_the_chunks(dtype):
     assert b"".join(tensor.read(at, dtype.block) for at in range(0, tensor.count, dtype.block)) == tensor.read()
 
 
+@each_type
+@pytest.mark.parametrize("source", [torch.bfloat16, torch.float16])
+def test_sixteen_bit_floats_give_the_bytes_of_their_values(dtype, source):
+    x = torch.from_numpy(heavy_tailed(5)).to(source)[:, :256].contiguous()  # the last tile is half full
+    x[1] *= 1e-5  # below float16's normal numbers
+    with convert.open(saved({"x": x})) as checkpoint:
+        assert encoded(checkpoint.tensors[0], dtype).read() == packed(x.float().numpy(), dtype)
+    x[4, 7] = torch.inf
+    with convert.open(saved({"x": x})) as checkpoint, pytest.raises(TensorError, match="holds infinity"):
+        encoded(checkpoint.tensors[0], dtype).read()
+
+
 def test_bytes_do_not_depend_on_threads_or_cpu():
     # One type for each kernel file, and enough values for threads and for the cast kernels.
     names = ["q4_0", "q5_1", "q4_k", "iq4_xs", "q8_0", "f16"]

@@ -71,9 +71,9 @@ def test_the_share_does_not_depend_on_the_chunks(dtype):
     x = (normal(1) * np.random.default_rng(1).choice([1, 1e-9], (256, 1))).astype(np.float32).reshape(-1)
     data, shares = memoryview(encoded(storage(x), dtype, compiled=False).read()), set()
     for size in (96, 4096, x.size):
-        tally = Tally(dtype, x.shape)
+        tally = Tally(DType.F32, dtype, x.shape)
         for at in reversed(range(0, x.size, size)):
-            tally.add(at, x[at : at + size], data[dtype.nbytes(at) : dtype.nbytes(at + size)])
+            tally.add(at, x[at : at + size].view("u1").data, data[dtype.nbytes(at) : dtype.nbytes(at + size)])
         shares.add(tally.lost_share())
     assert len(shares) == 1 and 0.3 < shares.pop() < 0.7
 
