@@ -1,7 +1,7 @@
 """The part of PEFT's configuration that changes what a LoRA's tensors mean."""
 
-import math
 import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +14,15 @@ HEADER_KEY = "lora_adapter_metadata"  # where diffusers keeps it, with each key 
 
 
 def _number(value: Any, name: str) -> float:
-    if type(value) not in (int, float) or not math.isfinite(value):
+    if type(value) not in (int, float) or not abs(value) <= sys.float_info.max:  # JSON's integers have no bound
         raise InputError(f"its configuration gives {name} as {value!r}, which is no number; correct it")
     return float(value)
+
+
+def _rank(value: Any, name: str) -> float:
+    if (rank := _number(value, name)) < 0:
+        raise InputError(f"its configuration gives {name} as {value!r}, which is negative; correct it")
+    return rank
 
 
 @dataclass(frozen=True)
@@ -49,9 +55,9 @@ class Config:
         patterns = self._setting(module, "rank_pattern")
         for pattern, rank in patterns.items() if isinstance(patterns, dict) else ():
             if _ends_so(module, pattern):
-                return _number(rank, f"the rank of {pattern}")
+                return _rank(rank, f"the rank of {pattern}")
         rank = self._setting(module, "r")
-        return None if rank is None else _number(rank, "r")
+        return None if rank is None else _rank(rank, "r")
 
     def is_rank_stabilized(self, module: str) -> bool:
         return bool(self._setting(module, "use_rslora"))
@@ -82,5 +88,5 @@ def _ends_so(module: str, pattern: str) -> bool:
     paths = module.removeprefix("base_model.model."), module.partition(".")[2]
     try:
         return any(re.fullmatch(rf"(.*\.)?({pattern})", path) for path in paths)
-    except re.error:
+    except (re.error, OverflowError, RecursionError):
         raise InputError(f"its configuration has the pattern '{pattern}', which is not valid; correct it") from None

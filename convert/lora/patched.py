@@ -27,7 +27,8 @@ def magnitude_is_per_row(patch: Patch) -> bool:
     # PEFT's is [outputs], or [1, outputs, 1, 1] for a convolution; LyCORIS tells the two by the first axis.
     is_pefts = not patch.tensors[Slot.MAGNITUDE].name.endswith(Slot.MAGNITUDE)
     is_per_output = is_pefts or len(shape) < 2 or shape[0] > 1 or count == 1
-    if (count != outputs) if is_per_output else (inputs % count):
+    fits = count == outputs if is_per_output else count > 0 and inputs % count == 0
+    if not fits:
         raise InputError(
             "its magnitudes do not fit its weight; the LoRA is damaged, so get it again", tensor=patch.module
         )

@@ -130,6 +130,25 @@ def test_a_lora_that_does_not_fit(module, down, words):
         convert.convert(saved({f"{CROSS}.weight": seeded(8, 768)}), "o.sft", lora=lora(module=module, down=down))
 
 
+def test_a_dora_with_no_magnitudes(refused):
+    assert "magnitudes do not fit" in refused(saved(BASE), "--lora", lora(**{"a.dora_scale": torch.ones(1, 0)}))
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"lora_alpha": 10**400}, "no number"),
+        ({"r": -1, "use_rslora": True}, "negative"),
+        ({"alpha_pattern": {"a{99999999999999999999}": 1}}, "has the pattern"),
+        ({"alpha_pattern": {"(" * 2000 + ")" * 2000: 1}}, "has the pattern"),
+    ],
+)
+def test_a_configuration_that_cannot_be_computed_with(refused, settings, words):
+    header = {"lora_adapter_metadata": json.dumps({"lora_alpha": 4, "r": 2} | settings)}
+    save_file({"a.lokr_w1": seeded(2, 2), "a.lokr_w2": seeded(4, 128)}, "style.safetensors", header)
+    assert words in refused(saved(BASE), "--lora", "style.safetensors")
+
+
 def test_a_model_given_as_a_lora(refused):
     assert "this is no LoRA" in refused(saved(BASE), "--lora", "in.pth")
 
