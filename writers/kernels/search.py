@@ -5,6 +5,7 @@ sum over a group is a sum of rows, and all sixteen searches advance together. A 
 ways to lay the levels over the group's range, refits each by least squares, and keeps the best.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ from writers.kernels.lanes import (
     lane,
     largest,
     load,
+    mask_bits,
     maximum,
     minimum,
     rint,
@@ -55,6 +57,7 @@ class Tile(NamedTuple):
     weighted: bool
 
 
+@functools.cache  # kernels that share a function share what was compiled for it
 def uniform(lowest: float, highest: float) -> Nearest:
     return inline(lambda t: rint(minimum(maximum(t, lowest), highest)))
 
@@ -177,7 +180,7 @@ def fit_line(
             spread = qq - sq * level
             scale = where(spread > qq * 1e-6, xq / spread, 0.0)
             gain, base = scale * xq, mean - scale * level
-            if reach_zero:  # where the best line starts above zero, take the best one through zero
+            if reach_zero and mask_bits(base > 0.0):  # where the line starts above zero, take the best through zero
                 moment = fma(mean, sq, xq)
                 through = moment / maximum(qq, TINY)
                 above = base > 0.0

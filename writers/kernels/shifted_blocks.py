@@ -123,6 +123,7 @@ _FORMATS = {
 def encoder(dtype: DType, weighted: bool) -> Kernel:
     length, top, most, pack_block = _FORMATS[dtype]
     size, groups, margins = dtype.block_nbytes, 256 // length, MARGINS[dtype, weighted]
+    steps = PAIR_STEPS[dtype, weighted]
     nearest, nearest_in_range = uniform(0.0, top), nearest_within(margins, top)
 
     orders, largest_multiples = grid_margins(dtype, weighted, top), LARGEST_MULTIPLES[dtype]
@@ -163,7 +164,7 @@ def encoder(dtype: DType, weighted: bool) -> Kernel:
             m, m_bits, m_fits = as_unit(group_maximum(-line[1], groups) / most)
             if not (finite and d_fits and m_fits):
                 return False
-            a, b = _fit_pair(tile, nearest, line, d, m, most, PAIR_STEPS)
+            a, b = _fit_pair(tile, nearest, line, d, m, most, steps)
             gridded = on_grid(tile, (high - low) * (1 / top), groups)
             if any_lane(gridded):
                 d, m, a, b = search_again(tile, advance(importance, first), gridded, (d, m, a, b))

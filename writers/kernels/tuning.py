@@ -44,12 +44,20 @@ STEPS: dict[tuple[DType, bool], tuple[float, ...]] = {
 MARGINS: dict[tuple[DType, bool], tuple[tuple[float, float], ...]] = {
     **{(dtype, False): _grid(-0.6, -0.25, 0.05, 0.35) for dtype in (DType.Q4_1, DType.Q5_1)},
     **{(dtype, True): _grid(-0.6, -0.3, 0.0, 0.3, 0.6) for dtype in (DType.Q4_1, DType.Q5_1)},
-    **{(dtype, False): _grid(-0.35, 0.0, 0.35) for dtype in (DType.Q2_K, DType.Q4_K, DType.Q5_K)},
+    (DType.Q2_K, False): _grid(-0.35, 0.0, 0.35),
+    # Six points, each moved for as long as the error fell, do better than nine on a grid.
+    (DType.Q4_K, False): ((0.0, -0.05), (-0.8, -0.15), (-0.1, 0.4), (0.0, -0.85), (0.3, 0.35), (0.4, -0.1)),
+    (DType.Q5_K, False): ((-0.1, 0.0), (-1.0, -0.05), (-0.85, -0.8), (-0.1, 0.4), (0.15, -0.35), (0.4, 0.15)),
     **{(dtype, True): _grid(-0.35, 0.0, 0.35, 0.8) for dtype in (DType.Q2_K, DType.Q4_K, DType.Q5_K)},
 }
 
-# Added to the ideal scale and minimum before each is rounded: the four whole pairs around them.
-PAIR_STEPS = _grid(-0.5, 0.5)
+# Added to the ideal scale and minimum before each is rounded. A grid gives the four whole pairs around them.
+PAIR_STEPS: dict[tuple[DType, bool], tuple[tuple[float, float], ...]] = {
+    **{(dtype, True): _grid(-0.5, 0.5) for dtype in (DType.Q2_K, DType.Q4_K, DType.Q5_K)},
+    (DType.Q2_K, False): _grid(-0.5, 0.5),
+    (DType.Q4_K, False): ((-0.5, 0.05), (0.5, 0.3), (0.5, -0.7)),
+    (DType.Q5_K, False): ((-0.5, 0.0), (0.5, 0.0)),
+}
 
 # For weights on a grid. Several candidates fit those exactly, and a later one must do better by more than rounding.
 EDGE = 1.00001
@@ -75,5 +83,6 @@ def grid_reaches(dtype: DType, weighted: bool, middle: float) -> tuple[tuple[flo
 def grid_margins(dtype: DType, weighted: bool, top: float) -> tuple[tuple[tuple[float, float], ...], ...]:
     """Likewise every whole number of steps across a group's range."""
     whole = tuple((0.0, -float(unused)) for unused in range(int(top)))
-    between = (*MARGINS[dtype, weighted], (0.0, -0.7), (0.0, 0.7))
+    around = MARGINS[dtype, True] if weighted else _grid(-0.35, 0.0, 0.35)
+    between = (*around, (0.0, -0.7), (0.0, 0.7))
     return whole + between, whole[::-1] + between
