@@ -9,7 +9,6 @@ from huggingface_hub import hf_hub_download
 from safetensors import safe_open
 
 from readers.tensors.dtypes import Array, DType
-from writers.encodings.encode import run_kernel
 from writers.encodings.rows import ENCODINGS, encoding_of
 
 GPT2, SMOL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -41,6 +40,6 @@ def ours(x: Array, dtype: DType, weights: Array | None = None, out: Array | None
     """`weights` has one importance for each value."""
     out = np.zeros(dtype.nbytes(x.size), np.uint8) if out is None else out
     given = None if weights is None else weights.data.cast("B")
-    if not run_kernel(encoding_of(dtype).encoder.kernel, DType.F32, x.data.cast("B"), dtype, out.data, given):
+    if not encoding_of(dtype).encoder.run(DType.F32, x.data.cast("B"), dtype, out.data, given):
         raise ValueError(f"the weights do not fit {dtype}")
     return out

@@ -34,6 +34,12 @@ class Encoder:
     kernel: str  # `[folder.]module.function` in `writers/kernels`, by name so that numba loads only to compile it
     twin: Callable[[Array, DType], Array] | None = None  # in numpy, with the same bytes
     takes_importance: bool = False
+    for_grids: str | None = None  # takes over where `kernel` gives up, and gives ordinary blocks the same bytes
+
+    def run(self, source: DType, data: memoryview, target: DType, out: memoryview, weights: memoryview | None) -> bool:
+        if run_kernel(self.kernel, source, data, target, out, weights):
+            return True
+        return self.for_grids is not None and run_kernel(self.for_grids, source, data, target, out, weights)
 
 
 def _address(buffer: memoryview) -> int:
@@ -115,7 +121,7 @@ class _Encoded:
         if self.compiled or encoder.twin is None:
             weights = self._weights(start, form.count(len(data)))
             try:
-                if run_kernel(encoder.kernel, form, data, self.dtype, out, weights):
+                if encoder.run(form, data, self.dtype, out, weights):
                     return
             except cache.NoKernelError:
                 if encoder.twin is None:

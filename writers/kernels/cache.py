@@ -113,7 +113,8 @@ def _address(recipe: Recipe) -> int:
         from writers.kernels.compiler.build import build, require_compiler
 
         require_compiler()
-        _log.info("compiling the %s kernel for this CPU", recipe.title)
+        if all(other.title != recipe.title for other in _loaded):  # several kernels may make one type
+            _log.info("compiling the %s kernel for this CPU", recipe.title)
         code = build(*recipe)
         try:
             kernel_store.save(name, code)

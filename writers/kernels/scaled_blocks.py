@@ -5,10 +5,12 @@ Q6_K     16 groups, levels -32 to 31, 8-bit multiples
 IQ4_XS   8 groups, IQ4's levels, 6-bit multiples
 """
 
+from collections.abc import Callable
+
 from readers.tensors.dtypes import DType
 from writers.kernels import iq4
 from writers.kernels.casts import Kernel, to_half
-from writers.kernels.grids.detect import any_lane, block_error, group_weights, on_grid, refitted_unit
+from writers.kernels.grids.detect import any_lane, on_grid
 from writers.kernels.lanes import (
     WIDTH,
     Floats,
@@ -16,33 +18,28 @@ from writers.kernels.lanes import (
     advance,
     float_rows,
     floats,
-    group_maximum,
     inline,
     int_rows,
     lane,
     load,
     maximum,
-    minimum,
     store,
     truncate,
-    where,
 )
 from writers.kernels.packing import nibbles, pack, put16
 from writers.kernels.search import (
-    HALF_LIMIT,
     Tile,
-    as_half,
-    error_of,
     fill,
     fit_multiple,
     fit_scale,
     range_of,
     scale_unit,
-    signed_peak,
     uniform,
     write_codes,
 )
-from writers.kernels.tuning import EDGE, LARGEST_MULTIPLES, REACHES, STEPS, grid_reaches
+from writers.kernels.tuning import REACHES, STEPS
+
+Parameters = tuple[Floats, Floats]  # d, multiple
 
 BIAS = 32  # a 6-bit multiple is stored with this added
 
@@ -94,44 +91,28 @@ def _pack_iq4_xs(out: Pointer, d: int, multiples: Pointer, codes: Pointer) -> No
 
 
 # Values in a group, minus the lowest level, the lowest multiple, the packing.
-_FORMATS = {
+FORMATS = {
     DType.Q3_K: (16, 4.0, -32.0, _pack_q3_k),
     DType.Q6_K: (16, 32.0, -128.0, _pack_q6_k),
     DType.IQ4_XS: (32, 127.0, -32.0, _pack_iq4_xs),
 }
 
 
-def encoder(dtype: DType, weighted: bool) -> Kernel:
-    length, middle, lowest, pack_block = _FORMATS[dtype]
+@inline
+def _as_found(tile: Tile, importance: Pointer, gridded: Floats, found: Parameters) -> Parameters:
+    return found
+
+
+def encoder(dtype: DType, weighted: bool, search_again: Callable[..., Parameters] = _as_found) -> Kernel:
+    """Without a second search, it gives up at the first block on a grid."""
+    length, middle, lowest, pack_block = FORMATS[dtype]
     size, groups = dtype.block_nbytes, 256 // length
     reaches, steps = REACHES[dtype, weighted], STEPS[dtype, weighted]
     nearest = iq4.nearest if dtype is DType.IQ4_XS else uniform(-middle, middle - 1)
     code_of = iq4.code_of if dtype is DType.IQ4_XS else inline(lambda t: nearest(t) + middle)
 
-    is_even = dtype in LARGEST_MULTIPLES  # uneven levels fit no grid
-    orders, largest_multiples = grid_reaches(dtype, weighted, middle), LARGEST_MULTIPLES.get(dtype, (lowest,))
-
-    @inline
-    def search_again(
-        tile: Tile, importance: Pointer, gridded: Floats, d: Floats, multiple: Floats
-    ) -> tuple[Floats, Floats]:
-        weights, extent = group_weights(tile, importance, groups), range_of(tile.x, length)
-        least = block_error(error_of(tile, nearest, multiple * d, floats(0.0)), weights, groups) * gridded
-        for order in orders:
-            scale = fit_scale(tile, nearest, extent, order, EDGE)
-            scale = minimum(maximum(scale, -HALF_LIMIT), HALF_LIMIT)
-            peak = signed_peak(-group_maximum(-scale, groups), group_maximum(scale, groups))
-            for largest_multiple in largest_multiples:
-                new_d = as_half(peak / largest_multiple)[0]  # not `as_unit`, which moves a tiny one off the grid
-                new_multiple = fit_multiple(tile, nearest, scale, new_d, lowest, steps)
-                error = block_error(error_of(tile, nearest, new_multiple * new_d, floats(0.0)), weights, groups)
-                better = error < least
-                d, multiple = where(better, new_d, d), where(better, new_multiple, multiple)
-                least = minimum(error, least)
-            new_d = refitted_unit(multiple, scale, weights, groups)
-            error = block_error(error_of(tile, nearest, multiple * new_d, floats(0.0)), weights, groups)
-            d, least = where(error < least, new_d, d), minimum(error, least)
-        return d, multiple
+    is_even = dtype is not DType.IQ4_XS  # uneven levels fit no grid
+    gives_up = search_again is _as_found
 
     def kernel(source: Pointer, out: Pointer, importance: Pointer, count: int) -> bool:
         tile, codes, multiples = (Tile(float_rows(32), float_rows(32), length, weighted), int_rows(32), int_rows(1))
@@ -146,7 +127,9 @@ def encoder(dtype: DType, weighted: bool) -> Kernel:
             if is_even:
                 gridded = on_grid(tile, maximum(-low, high) * (1 / middle), groups)
                 if any_lane(gridded):
-                    d, multiple = search_again(tile, advance(importance, first), gridded, d, multiple)
+                    if gives_up:
+                        return False
+                    d, multiple = search_again(tile, advance(importance, first), gridded, (d, multiple))
                     d_bits = to_half(d)
             write_codes(codes, advance(source, first), length, code_of, multiple * d, floats(0.0))
             store(multiples, 0, truncate(multiple))

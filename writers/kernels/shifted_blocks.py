@@ -5,9 +5,11 @@ Q4_K   8 groups, 4-bit codes, 6-bit a and b
 Q5_K   the same with 5-bit codes
 """
 
+from collections.abc import Callable
+
 from readers.tensors.dtypes import DType
 from writers.kernels.casts import Kernel, to_half
-from writers.kernels.grids.detect import any_lane, block_error, group_weights, on_grid, refitted_unit
+from writers.kernels.grids.detect import any_lane, on_grid
 from writers.kernels.lanes import (
     WIDTH,
     Floats,
@@ -30,7 +32,6 @@ from writers.kernels.lanes import (
 )
 from writers.kernels.packing import nibbles, pack, put16
 from writers.kernels.search import (
-    HALF_LIMIT,
     Line,
     Margins,
     Nearest,
@@ -45,9 +46,9 @@ from writers.kernels.search import (
     uniform,
     write_codes,
 )
-from writers.kernels.tuning import EDGE, GRID_PAIR_STEPS, LARGEST_MULTIPLES, MARGINS, PAIR_STEPS, grid_margins
+from writers.kernels.tuning import MARGINS, PAIR_STEPS
 
-_Parameters = tuple[Floats, Floats, Floats, Floats]  # d, m, a, b
+Parameters = tuple[Floats, Floats, Floats, Floats]  # d, m, a, b
 
 
 @inline
@@ -95,7 +96,7 @@ def _pack_q5_k(out: Pointer, d: int, m: int, a: Pointer, b: Pointer, codes: Poin
 
 
 @inline
-def _fit_pair(
+def fit_pair(
     tile: Tile, nearest: Nearest, line: Line, d: Floats, m: Floats, most: float, steps: Margins
 ) -> tuple[Floats, Floats]:
     """The best whole (a, b) near the ideal line."""
@@ -113,46 +114,26 @@ def _fit_pair(
 
 
 # Values in a group, the highest code, the highest a and b, the packing.
-_FORMATS = {
+FORMATS = {
     DType.Q2_K: (16, 3.0, 15.0, _pack_q2_k),
     DType.Q4_K: (32, 15.0, 63.0, _pack_q4_k),
     DType.Q5_K: (32, 31.0, 63.0, _pack_q5_k),
 }
 
 
-def encoder(dtype: DType, weighted: bool) -> Kernel:
-    length, top, most, pack_block = _FORMATS[dtype]
+@inline
+def _as_found(tile: Tile, importance: Pointer, gridded: Floats, found: Parameters) -> Parameters:
+    return found
+
+
+def encoder(dtype: DType, weighted: bool, search_again: Callable[..., Parameters] = _as_found) -> Kernel:
+    """Without a second search, it gives up at the first block on a grid."""
+    length, top, most, pack_block = FORMATS[dtype]
     size, groups, margins = dtype.block_nbytes, 256 // length, MARGINS[dtype, weighted]
     steps = PAIR_STEPS[dtype, weighted]
     nearest, nearest_in_range = uniform(0.0, top), nearest_within(margins, top)
 
-    orders, largest_multiples = grid_margins(dtype, weighted, top), LARGEST_MULTIPLES[dtype]
-
-    @inline
-    def search_again(tile: Tile, importance: Pointer, gridded: Floats, found: _Parameters) -> _Parameters:
-        d, m, a, b = found
-        low, high = range_of(tile.x, length)
-        weights = group_weights(tile, importance, groups)
-        least = block_error(error_of(tile, nearest, a * d, -(b * m)), weights, groups) * gridded
-        for order in orders:
-            line = fit_line(tile, nearest, (minimum(low, 0.0), high), top, order, True, EDGE)
-            scale, drop = group_maximum(line[0], groups), group_maximum(-line[1], groups)
-            # A grid that holds zero has every base at a whole number of steps, which such an m reaches exactly.
-            parts = rint(most * scale * reciprocal(drop) - 0.49)
-            for largest_multiple in largest_multiples:
-                new_d = as_unit(minimum(scale / largest_multiple, HALF_LIMIT))[0]
-                for unit in (drop / largest_multiple, scale * reciprocal(parts)):
-                    new_m = as_unit(minimum(unit, HALF_LIMIT))[0]
-                    new_a, new_b = _fit_pair(tile, nearest, line, new_d, new_m, most, GRID_PAIR_STEPS)
-                    error = block_error(error_of(tile, nearest, new_a * new_d, -(new_b * new_m)), weights, groups)
-                    better = error < least
-                    d, m = where(better, new_d, d), where(better, new_m, m)
-                    a, b = where(better, new_a, a), where(better, new_b, b)
-                    least = minimum(error, least)
-            new_d, new_m = refitted_unit(a, line[0], weights, groups), refitted_unit(b, -line[1], weights, groups)
-            error = block_error(error_of(tile, nearest, a * new_d, -(b * new_m)), weights, groups)
-            d, m, least = where(error < least, new_d, d), where(error < least, new_m, m), minimum(error, least)
-        return d, m, a, b
+    gives_up = search_again is _as_found
 
     def kernel(source: Pointer, out: Pointer, importance: Pointer, count: int) -> bool:
         tile, codes, pairs = Tile(float_rows(32), float_rows(32), length, weighted), int_rows(32), int_rows(2)
@@ -164,9 +145,11 @@ def encoder(dtype: DType, weighted: bool) -> Kernel:
             m, m_bits, m_fits = as_unit(group_maximum(-line[1], groups) / most)
             if not (finite and d_fits and m_fits):
                 return False
-            a, b = _fit_pair(tile, nearest, line, d, m, most, steps)
+            a, b = fit_pair(tile, nearest, line, d, m, most, steps)
             gridded = on_grid(tile, (high - low) * (1 / top), groups)
             if any_lane(gridded):
+                if gives_up:
+                    return False
                 d, m, a, b = search_again(tile, advance(importance, first), gridded, (d, m, a, b))
                 d_bits, m_bits = to_half(d), to_half(m)
             write_codes(codes, advance(source, first), length, nearest, a * d, -(b * m))
