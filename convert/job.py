@@ -5,7 +5,6 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from convert.checking import compare
 from convert.options import Options
 from convert.planning.plan import Plan, make_plan
 from convert.planning.reads import foresee_comparing, foresee_writing, temporary_room
@@ -92,6 +91,8 @@ def carry_out(
         if options.verify:
             layouts = (layout for layout in files.values() if layout.placed)
             foresee_comparing(plan, session)
+            from convert.checking import compare
+
             compare.require_match(plan, dict(zip(written, layouts, strict=True)), options.threads, progress)
         session.require_unchanged()
 

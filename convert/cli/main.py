@@ -111,7 +111,7 @@ def _prepare_streams() -> None:
 def main() -> None:
     # We never multiply matrices, and starting BLAS threads takes time and address space.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(50_000)  # imports and plans make many objects, and almost no garbage
+    gc.set_threshold(250_000)  # imports and plans make many objects, and almost no garbage
     _prepare_streams()
     for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
         if signal.getsignal(number) is signal.SIG_DFL:  # nohup's choice stands

@@ -8,7 +8,6 @@ from convert.options import Options
 from convert.planning.choosing.sizing import Sizer
 from convert.planning.matching import like
 from convert.precision.choice import Chosen, choose_encodings
-from convert.precision.fit.fitting import Fitter
 from convert.precision.importance import with_importances
 from convert.targets.target import Target
 from convert.weights import Draft
@@ -65,6 +64,8 @@ class Chooser:
             return with_importances(chosen, draft, self._matrix, options.imatrix, options.imatrix_prefix)
 
         if options.fit and self.existing_types is None:
+            from convert.precision.fit.fitting import Fitter
+
             return Fitter(draft, options, format, target, weighted, sizer.file_bytes).chosen(options.fit)
         if self._pattern:
             return weighted(like.chosen_like(self._pattern, draft, options, format, target))
