@@ -1,6 +1,5 @@
 """Finite float32 to and from smaller floats, by integer arithmetic, which every CPU does alike."""
 
-import functools
 from collections.abc import Callable
 
 from readers.tensors.dtypes import DType
@@ -92,7 +91,11 @@ def decoder(dtype: DType, weighted: bool) -> Kernel:
     return kernel
 
 
-@functools.cache
-def tile_decoder(dtype: DType) -> Kernel:
-    """One for all the kernels of a process, so that it is compiled once."""
-    return inline(decoder(dtype, False))
+@inline
+def from_bf16s(source: Pointer, out: Pointer, count: int) -> None:
+    """Infinity and NaN stay what they are, for the encoder to find."""
+    for at in range(0, count, WIDTH):
+        store(out, at, from_bits(load(source, at) << 16))
+
+
+from_f16s = inline(decoder(DType.F16, False))

@@ -10,13 +10,14 @@ from writers.kernels.lanes import (
     WIDTH,
     Pointer,
     bits_of,
+    float_rows,
     from_bits,
-    int_rows,
+    ints,
     lane,
-    largest,
     load,
     maximum,
     store,
+    transpose,
     truncate,
 )
 from writers.kernels.packing import put_lane16
@@ -28,13 +29,17 @@ ALMOST_HALF = 0x3EFFFFFF  # a true half would round 0.49999997 up
 
 def encoder(dtype: DType, weighted: bool) -> Kernel:
     def kernel(source: Pointer, out: Pointer, importance: Pointer, count: int) -> bool:
-        peaks = int_rows(1)
+        sizes, turned = float_rows(WIDTH), float_rows(WIDTH)
         for first in range(0, count // 32, WIDTH):
             for block in range(WIDTH):
                 at = (first + block) * 32
                 halves = bits_of(abs(load(source, at))), bits_of(abs(load(source, at + WIDTH)))
-                peaks[block] = largest(maximum(halves[0], halves[1]))
-            d = from_bits(load(peaks, 0)) / 127.0
+                store(sizes, block * WIDTH, from_bits(maximum(halves[0], halves[1])))
+            transpose(sizes, WIDTH, turned)
+            peaks = ints(0)  # as bits, of which NaN's are the largest
+            for at in range(0, WIDTH * WIDTH, WIDTH):
+                peaks = maximum(peaks, bits_of(load(turned, at)))
+            d = from_bits(peaks) / 127.0
             _, d_bits, fits = as_half(d)
             if not fits:
                 return False

@@ -8,7 +8,7 @@ from llvmlite import binding as llvm
 from numba import types
 
 from readers.tensors.dtypes import DType
-from writers.kernels import casts
+from writers.kernels.casts import Kernel, from_bf16s, from_f16s
 from writers.kernels.compiler.cpu import ENTRY, machine
 from writers.kernels.compiler.lowering import inline, whole_module
 from writers.kernels.lanes import Pointer, advance, as_float_pointer, float_rows
@@ -24,16 +24,15 @@ def _element(dtype: DType) -> Any:
     return types.float32 if dtype is DType.F32 else types.uint16 if dtype.block_nbytes == 2 else types.uint8
 
 
-def _plain(kernel: casts.Kernel) -> Any:
+def _plain(kernel: Kernel) -> Any:
     def entry(values: Pointer, out: Pointer, importance: Pointer, count: int, form: int) -> Any:
         return types.int32(kernel(values, out, importance, count))
 
     return entry
 
 
-def _widening(kernel: casts.Kernel, target: DType) -> Any:
+def _widening(kernel: Kernel, target: DType) -> Any:
     """Reads any of `SOURCES`. A tile is widened on the stack, so its floats never leave the nearest cache."""
-    from_bf16, from_f16 = casts.tile_decoder(DType.BF16), casts.tile_decoder(DType.F16)
     bf16, f16 = SOURCES.index(DType.BF16), SOURCES.index(DType.F16)
     out_step = target.nbytes(TILE) * 8 // _element(target).bitwidth
 
@@ -42,9 +41,9 @@ def _widening(kernel: casts.Kernel, target: DType) -> Any:
         for first in range(0, count, TILE):
             tile, finite = widened, True
             if form == bf16:
-                finite = from_bf16(advance(halves, first), tile, tile, TILE)
+                from_bf16s(advance(halves, first), tile, TILE)
             elif form == f16:
-                finite = from_f16(advance(halves, first), tile, tile, TILE)
+                finite = from_f16s(advance(halves, first), tile, tile, TILE)
             else:
                 tile = advance(as_float_pointer(halves), first)
             if not (finite and kernel(tile, advance(out, first // TILE * out_step), advance(importance, first), TILE)):
