@@ -10,6 +10,7 @@ from pathlib import Path
 
 from readers.blobs.scratch import Scratch
 from readers.errors import blame
+from writers.encodings.encode import chunk_values
 from writers.formats.layout import Layout
 from writers.workers import Progress, for_each_chunk
 
@@ -39,7 +40,7 @@ def fill(path: Path, layout: Layout, threads: int | None, progress: Progress | N
     try:
         _allocate(handle(), layout.nbytes)
         _write_at(handle(), 0, memoryview(layout.header))
-        for_each_chunk([tensor for tensor, _ in layout.placed], work, threads, progress)
+        for_each_chunk([tensor for tensor, _ in layout.placed], work, threads, progress, chunk_values)
         if handle().seek(0, os.SEEK_END) < layout.nbytes:  # the padding after the last tensor
             _write_at(handle(), layout.nbytes - 1, memoryview(bytes(1)))
     finally:

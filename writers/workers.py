@@ -22,11 +22,17 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def for_each_chunk(tensors: list[TensorStorage], work: Work, threads: int | None, progress: Progress | None) -> None:
+def for_each_chunk(
+    tensors: list[TensorStorage],
+    work: Work,
+    threads: int | None,
+    progress: Progress | None,
+    chunk_values: Callable[[TensorStorage], int] = lambda _: CHUNK_VALUES,
+) -> None:
     """Call `work` for every chunk. Of several failures, the one earliest in the list is raised."""
     total = sum(tensor.nbytes for tensor in tensors)
     tasks: Iterable[tuple[int, int, int]] = (
-        (index, *chunk) for index, tensor in enumerate(tensors) for chunk in chunks(tensor.count, CHUNK_VALUES)
+        (index, *chunk) for index, tensor in enumerate(tensors) for chunk in chunks(tensor.count, chunk_values(tensor))
     )
     lock, stop, finished = threading.Lock(), threading.Event(), threading.Semaphore(0)
     failures: list[tuple[tuple[int, int, int], BaseException]] = []

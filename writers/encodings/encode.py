@@ -10,7 +10,8 @@ import numpy as np
 from readers.blobs.scratch import Scratch
 from readers.tensors.decode import decode, require_decodable
 from readers.tensors.dtypes import Array, DType
-from readers.tensors.tensor import TensorStorage, chunks
+from readers.tensors.strided import Contiguous
+from readers.tensors.tensor import CHUNK_VALUES, TensorStorage, chunks
 from readers.tensors.values import as_numpy_type, values
 from readers.text import listed
 from writers.encodings import portable
@@ -21,6 +22,7 @@ from writers.kernels.float_formats import FORMATS
 from writers.kernels.tiles import SOURCES, TILE
 
 KERNEL_VALUES = 1 << 22  # a job that converts fewer is done in numpy before a kernel could be compiled
+LONG_CHUNK_BYTES = 1 << 21
 
 Importance = Callable[[], Array]  # gives [experts, row length]
 
@@ -85,9 +87,13 @@ class _Encoded:
         """What the encoder is given."""
         return self.tensor.dtype if self.tensor.dtype in SOURCES else DType.F32
 
+    @property
+    def chunk_values(self) -> int:
+        return chunk_values(self.tensor) if self.compiled and self.encoder else CHUNK_VALUES
+
     def read_into(self, start: int, out: memoryview) -> None:
         form = self.form
-        for at, count in chunks(self.dtype.count(len(out))):
+        for at, count in chunks(self.dtype.count(len(out)), self.chunk_values):
             part = out[self.dtype.nbytes(at) : self.dtype.nbytes(at + count)]
             if self.encoder is None:
                 self._count(start + at, self._read(start + at, DType.F32, part), part)
@@ -144,6 +150,15 @@ class _Encoded:
         if start + count == self.tensor.count:
             self._columns = None
         return weights[start % length :][:count].view(np.uint8).data
+
+
+def chunk_values(tensor: TensorStorage) -> int:
+    """How many to read at once. Where no numpy array is made of them, more values spread Python's cost thinner."""
+    if isinstance(tensor.source, _Encoded):
+        return tensor.source.chunk_values
+    if isinstance(tensor.source, Contiguous) and tensor.dtype in SOURCES:
+        return tensor.dtype.count(LONG_CHUNK_BYTES)
+    return CHUNK_VALUES
 
 
 def encoded(
