@@ -7,6 +7,7 @@ numba's own cache would miss a change in an inlined module, and costs most of a 
 import ctypes
 import functools
 import hashlib
+import importlib.util
 import logging
 import sys
 import threading
@@ -84,13 +85,19 @@ def _load(recipe: Recipe) -> None:
     _loaded[recipe] = call
 
 
+def _numba_version() -> bytes:
+    """From its own file. Importing numba, or even `importlib.metadata`, costs more than loading a kernel."""
+    found = importlib.util.find_spec("numba")
+    if found is None or found.origin is None:
+        raise ImportError("numba is not installed")
+    return Path(found.origin).with_name("_version.py").read_bytes()
+
+
 @functools.cache
 def _fingerprint() -> str:
-    import importlib.metadata
-
     import llvmlite.binding
 
-    compiler = importlib.metadata.version("numba"), llvmlite.__version__
+    compiler = _numba_version(), llvmlite.__version__
     digest = hashlib.sha256(repr((compiler, llvmlite.binding.get_process_triple(), name_and_features())).encode())
     for path in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())

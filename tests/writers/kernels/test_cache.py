@@ -3,6 +3,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import numba
 import pytest
 
 from convert import DType
@@ -48,12 +49,12 @@ def test_an_install_is_never_written_to_and_an_upgrade_is_noticed():
 
 def test_another_numba_compiles_again_and_a_warm_run_never_imports_it():
     assert compiles() == 1
-    Path("other").mkdir()
-    Path("other/numba.py").write_text("raise ImportError('Numba needs NumPy 2.1 or less')")
+    Path("other/numba").mkdir(parents=True)
+    version = Path(shutil.copy(numba._version.__file__, "other/numba"))
+    Path("other/numba/__init__.py").write_text("raise ImportError('Numba needs NumPy 2.1 or less')")
     env = {"PYTHONPATH": f"other{os.pathsep}{ROOT}"}
     assert compiles(env=env) == 0
-    Path("other/numba-0.1.dist-info").mkdir()
-    Path("other/numba-0.1.dist-info/METADATA").write_text("Name: numba\nVersion: 0.1\n")
+    version.write_text(version.read_text().replace(numba.__version__, "0.1"))
     assert "cannot be built: Numba needs NumPy" in finished(*JOB, env=env, status=1)[1]
 
 
