@@ -28,16 +28,19 @@ from writers.kernels.lanes import (
 )
 from writers.kernels.packing import nibbles, pack, put16
 from writers.kernels.search import (
+    Extent,
+    Nearest,
     Tile,
     fill,
     fit_multiple,
     fit_scale,
     range_of,
     scale_unit,
+    signed_peak,
     uniform,
     write_codes,
 )
-from writers.kernels.tuning import REACHES, STEPS
+from writers.kernels.tuning import REACHES, STEPS, UNFITTED
 
 Parameters = tuple[Floats, Floats]  # d, multiple
 
@@ -99,6 +102,11 @@ FORMATS = {
 
 
 @inline
+def _unfitted(tile: Tile, nearest: Nearest, extent: Extent, reaches: tuple[float, ...], edge: float) -> Floats:
+    return signed_peak(extent[0], extent[1]) / reaches[0]
+
+
+@inline
 def _as_found(tile: Tile, importance: Pointer, gridded: Floats, found: Parameters) -> Parameters:
     return found
 
@@ -111,6 +119,7 @@ def encoder(dtype: DType, weighted: bool, search_again: Callable[..., Parameters
     nearest = iq4.nearest if dtype is DType.IQ4_XS else uniform(-middle, middle - 1)
     code_of = iq4.code_of if dtype is DType.IQ4_XS else inline(lambda t: nearest(t) + middle)
 
+    first_scale = _unfitted if (dtype, weighted) in UNFITTED else fit_scale
     is_even = dtype is not DType.IQ4_XS  # uneven levels fit no grid
     gives_up = search_again is _as_found
 
@@ -119,7 +128,7 @@ def encoder(dtype: DType, weighted: bool, search_again: Callable[..., Parameters
         for first in range(0, count, length * WIDTH):
             finite = fill(tile, advance(source, first), advance(importance, first))
             low, high = range_of(tile.x, length)
-            scale = fit_scale(tile, nearest, (low, high), reaches, 1.0)
+            scale = first_scale(tile, nearest, (low, high), reaches, 1.0)
             d, d_bits, fits = scale_unit(scale, groups, lowest)
             if not (finite and fits):
                 return False

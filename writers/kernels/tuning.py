@@ -29,14 +29,16 @@ REACHES: dict[tuple[DType, bool], tuple[float, ...]] = {
     (DType.Q3_K, False): (-3.3, -3.7, -4.1, -4.5),
     (DType.Q3_K, True): (-3.0, -3.35, -3.7, -4.05, -4.4, -4.8, -5.3),
     # At six bits the fit is too rough to follow; trying whole multiples directly does better.
-    **_either(DType.Q6_K, (-31.5,)),
+    (DType.Q6_K, False): (-31.0,),
+    (DType.Q6_K, True): (-31.5,),
 }
+UNFITTED = {(DType.Q6_K, False)}  # their one reach gives the scale as it is
 
 # Whole multiples of a block's unit that are tried around a group's ideal scale; positive is away from zero.
 STEPS: dict[tuple[DType, bool], tuple[float, ...]] = {
     **_either(DType.Q3_K, (0.0, -1.0, 1.0)),
     **_either(DType.IQ4_XS, (0.0, -1.0, 1.0)),
-    (DType.Q6_K, False): (0.0, -1.0, 1.0, -2.0, 2.0, 3.0, 4.0, 5.0),
+    (DType.Q6_K, False): (0.0, -1.0, -2.0, -3.0, -4.0, 3.0, 7.0),
     (DType.Q6_K, True): (0.0, -1.0, 1.0, -2.0, 2.0, -3.0, 3.0, 4.0, 5.0, 6.0, 7.0),
 }
 

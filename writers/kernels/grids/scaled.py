@@ -31,7 +31,8 @@ from writers.kernels.tuning import EDGE, LARGEST_MULTIPLES, STEPS, grid_reaches
 
 def encoder(dtype: DType, weighted: bool) -> Kernel:
     length, middle, lowest, _ = FORMATS[dtype]
-    groups, nearest, steps = 256 // length, uniform(-middle, middle - 1), STEPS[dtype, weighted]
+    groups, nearest = 256 // length, uniform(-middle, middle - 1)
+    steps = STEPS[dtype, True]  # the wider choice
     orders, largest_multiples = grid_reaches(dtype, weighted, middle), LARGEST_MULTIPLES[dtype]
 
     @inline
