@@ -6,7 +6,7 @@ from typing import NamedTuple
 from convert.lora.adapter import Adapter
 from convert.lora.keys import address_of
 from convert.models.diffusers import aura_flow, flux, hunyuan_video, ltx, lumina, sd3, unet, wan
-from convert.models.name_table import Translation
+from convert.models.name_table import Table, Translation
 
 
 class Base(NamedTuple):
@@ -17,6 +17,7 @@ class Base(NamedTuple):
     pattern: str
     inputs: tuple[int, ...] = ()  # the sizes that those modules may take in
     diffusers_class: str | None = None  # as PEFT's configuration names it, which settles the matter
+    once_loaded: Table = Table()  # from the original names to those that a LoRA must have
 
     @property
     def kohya_loads(self) -> bool:
@@ -48,6 +49,7 @@ BASES = (
         r"token_refiner|(img|txt)_mlp_fc[12]$|_mod_linear$",
         (),
         "HunyuanVideoTransformer3DModel",
+        hunyuan_video.ONCE_LOADED,
     ),
     Base("Flux 2", flux.flux2, r"to_qkv_mlp_proj|_linear_(in|out)$|_stream_modulation", (), "Flux2Transformer2DModel"),
     Base("Flux 2", flux.flux2, r"^double_blocks_\d+_img_attn", (4096, 6144)),

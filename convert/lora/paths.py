@@ -43,7 +43,9 @@ class Speller:
     def __init__(self, adapter: Adapter) -> None:
         self.base = base_of(adapter)
         translation = self.base.translation if self.base else None
-        known = {*_INNER_WORDS, *(translation({}).words if translation else ())}
+        self._once_loaded = self.base.once_loaded if self.base else Table()
+        self._before_loading = self._once_loaded.reversed()
+        known = {*_INNER_WORDS, *self._once_loaded.words, *(translation({}).words if translation else ())}
         longest_first = sorted(known, key=len, reverse=True)
         self._words = re.compile("|".join([*(f"{re.escape(word)}(?![^_])" for word in longest_first), "[^_]+"]))
         self._table = translation(self._shapes(adapter)) if translation else Table()
@@ -63,13 +65,15 @@ class Speller:
         """Whether the base has such a module."""
         if self.base is None:
             return False
+        path = self._before_loading.new_name(path)
         return not self._table.rows or any(self._back.match(f"{path}{leaf}") for leaf in (".weight", ""))
 
     def loads_as_it_is(self, module: str) -> bool:
         if module.startswith(KOHYA_PREFIX):
             return self.base is not None and self.base.kohya_loads and not module.endswith("linear1_qkv")
         if module.startswith(MODEL_PREFIX):
-            return self.is_original(module.removeprefix(MODEL_PREFIX))
+            path = module.removeprefix(MODEL_PREFIX)
+            return self.is_original(path) and not self._once_loaded.match(path)
         return module.startswith("lora_te")
 
     def respelled(self, module: str) -> Respelled:
@@ -87,7 +91,8 @@ class Speller:
             match = Match(Fuse((path, f"{whole}_mlp"), whole, shares=(3, 4)), 0, (f"{whole}.weight",))
             return Respelled(MODEL_PREFIX + whole, match, MODEL_PREFIX + path)
         if self.is_original(path):
-            return Respelled(MODEL_PREFIX + path)
+            return Respelled(MODEL_PREFIX + self._once_loaded.new_name(path))
         if found := self._table.match(f"{path}.weight"):
-            return Respelled(MODEL_PREFIX + found.names[0].rpartition(".")[0], found, DIFFUSERS_PREFIX + path)
+            original = found.names[0].rpartition(".")[0]
+            return Respelled(MODEL_PREFIX + self._once_loaded.new_name(original), found, DIFFUSERS_PREFIX + path)
         return Respelled(module)

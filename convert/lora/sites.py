@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from convert.lora.adapter import Patch
 from convert.lora.keys import address_of
+from convert.models.diffusers.hunyuan_video import ONCE_LOADED
 from convert.models.name_table import Fuse, Rename, Reshape, Split, Swap, Table
 from convert.models.parts import DIFFUSION
 from convert.models.recognise import recognise
@@ -80,9 +81,12 @@ class _Component:
     def __init__(self, weights: Mapping[str, Weight]) -> None:
         self._sites: dict[str, Site] = {}
         self._by_ending: dict[str, list[str]] = defaultdict(list)
-        for name, site in _spellings(weights):
+        spellings = list(_spellings(weights))
+        for name, site in spellings:
             if self._sites.setdefault(_flat(name), site) is site and (ending := _FROM_THE_BLOCKS.search(name)):
                 self._by_ending[_flat(ending[0])].append(name)
+        for name, site in spellings:
+            self._sites.setdefault(_flat(ONCE_LOADED.new_name(name)), site)
 
     def find(self, name: str) -> Site | None:
         return self._sites.get(_flat(name))

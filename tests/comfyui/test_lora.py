@@ -40,7 +40,9 @@ def loaded(path):
     return weights_of(comfy.sd.load_diffusion_model(path))
 
 
-@pytest.mark.parametrize("family", ["Flux 1", "Flux 2", "SD3", "Wan", "HunyuanVideo", "LTX"])
+@pytest.mark.parametrize(
+    "family", ["Flux 1", "Flux 2", "SD3", "Wan", "HunyuanVideo", "LTX", "Chroma", "Z-Image", "Lumina 2", "AuraFlow"]
+)
 def test_a_peft_adapter(comfyui, family):
     import peft
 
@@ -58,5 +60,7 @@ def test_a_peft_adapter(comfyui, family):
     assert [entry.verdict for entry in report.loads_in if entry.program == "comfyui"] == ["yes"]
     unused, count, found = comfyui(patched, "base.safetensors", "style.safetensors")
     assert not unused and count == sum(name.endswith("lora_up.weight") for name in load_file("style.safetensors"))
+    again = convert.convert("base.safetensors", "again.safetensors", lora="style.safetensors:0.5", type="f32")
+    assert not again.warnings and convert.diff("baked.safetensors", "again.safetensors")["overall_rmse"] < 1e-5
     for name, expected in comfyui(loaded, "baked.safetensors").items():
         np.testing.assert_allclose(found[name], expected, atol=1e-5, err_msg=name)

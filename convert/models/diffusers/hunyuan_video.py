@@ -18,6 +18,16 @@ _TEXT_REFINER = (
     ),
 )
 
+# The loaders rename these as they build the model, and ComfyUI finds a LoRA's layers only under the new names.
+ONCE_LOADED = Table(
+    *(
+        Rename(f"{module}.mlp.{number}", f"{module}.{layer}")
+        for module in ("time_in", "time_r_in", "guidance_in", "txt_in.t_embedder")
+        for number, layer in ((0, "in_layer"), (2, "out_layer"))
+    ),
+    *embedder("txt_in.c_embedder", "txt_in.c_embedder", "in_layer", "out_layer"),
+)
+
 
 def hunyuan_video(shapes: Shapes) -> Table:
     return Table(

@@ -165,6 +165,16 @@ def test_pieces_of_different_ranks_and_alphas_are_fused_exactly():
     torch.testing.assert_close(converted(base, lora="ready.safetensors"), converted(base, lora="lora.pt"))
 
 
+def test_hunyuan_videos_embedders_take_the_names_that_loaders_give_them():
+    layers = "time_in.mlp.0", "time_in.mlp.2", "txt_in.individual_token_refiner.blocks.0.mlp.fc1"
+    weights = {f"{layer}.weight": seeded(8, 8, seed=seed) for seed, layer in enumerate(layers)}
+    pairs = factors(weights)
+    convert.convert(SPELLINGS["ComfyUI"](pairs), "ready.safetensors", target="comfyui")
+    names = load_file("ready.safetensors").keys()
+    assert "diffusion_model.time_in.in_layer.lora_up.weight" in names and not any("_in.mlp." in name for name in names)
+    torch.testing.assert_close(converted(saved(weights), lora="ready.safetensors"), by_hand(weights, pairs))
+
+
 def test_xlabs_is_respelled():
     weights, lora, expected = xlabs()
     convert.convert(lora, "ready.safetensors", target="sd.cpp")
