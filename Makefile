@@ -68,7 +68,7 @@ lint: $(READY)-test ## run ruff and mypy
 fuzz: $(READY)-test $(READY)-fuzz ## [SECONDS=600]: fuzz the parsers
 	$(BIN)/python -m tests.fuzz build/fuzz $(or $(SECONDS),600)
 
-bench: $(READY)-test $(READY)-bench ## [CHECKPOINT=file] [ONLY='main scale limits quantizers layers divergence sensitivity fit lora urls']: measure
+bench: $(READY)-test $(READY)-sdcpp $(READY)-bench ## [CHECKPOINT=file] [ONLY='main scale limits quantizers layers divergence sensitivity fit lora urls']: measure
 	$(BIN)/python -m benchmarks $${CHECKPOINT:+--checkpoint "$$CHECKPOINT"} $(ONLY)
 
 clean: ## remove the environment and everything built

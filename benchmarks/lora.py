@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 from benchmarks.measure import CONVERT, goal, remover, side_by_side, table
+from benchmarks.transformer import flux_blocks
 
 RANK = 32
 TORCH_SCRIPT = """
@@ -19,18 +20,6 @@ for name in [key.removesuffix(".lora_up.weight") for key in lora if key.endswith
     weights[name + ".weight"] = torch.addmm(weights[name + ".weight"].float(), up, down).bfloat16()
 save_file(weights, sys.argv[3])
 """
-
-
-def flux_blocks(count: int = 3, width: int = 3072) -> dict[str, torch.Tensor]:
-    """The linear layers of Flux's double blocks, in BF16."""
-    torch.manual_seed(0)
-    layers = {"mod.lin": (6, 1), "attn.qkv": (3, 1), "attn.proj": (1, 1), "mlp.0": (4, 1), "mlp.2": (1, 4)}
-    return {
-        f"double_blocks.{block}.{stream}_{name}.weight": (torch.randn(rows * width, columns * width) / 50).bfloat16()
-        for block in range(count)
-        for stream in ("img", "txt")
-        for name, (rows, columns) in layers.items()
-    }
 
 
 def run(folder: Path) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from benchmarks import transformer
 from benchmarks.measure import CONVERT, goal, remover, side_by_side, table
 
 TORCH_SCRIPT = """
@@ -34,6 +35,7 @@ def _random_checkpoint(path: Path) -> Path:
 
 
 def run(folder: Path, checkpoint: Path | None) -> None:
+    transformer.run(folder)
     source = checkpoint or _random_checkpoint(folder / "random.ckpt")
     torch.save({f"{i}.weight": torch.randn(128, 256) for i in range(8)}, small := folder / "small.pth")
     os.sync()

@@ -5,7 +5,10 @@ import itertools
 import math
 import operator
 import os
+import platform
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -107,6 +110,23 @@ def _second_thread(source: TensorStorage, dtype: DType) -> float:
     return statistics.median(operator.truediv(*_fastest(*jobs, rounds=1)) for _ in range(31))
 
 
+def speeds_of_q4_k() -> list[float]:
+    x = np.random.default_rng(0).standard_normal((512, 4096), np.float32)
+    jobs = functools.partial(ours, x, DType.Q4_K), functools.partial(ggml_peer.quantize, x, DType.Q4_K, ONES)
+    return [x.size / seconds / 1e6 for seconds in _fastest(*jobs, rounds=5)]
+
+
+def _on_other_cpus() -> None:
+    """ggml's search is plain C, with no code of its own for any CPU."""
+    script, rows = "from benchmarks.quantizers import speeds_of_q4_k; print(*speeds_of_q4_k())", []
+    for name, cpu in (("AVX2", "x86-64-v3"), ("No FMA", "x86-64-v2")):
+        printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"NUMBA_CPU_NAME": cpu})
+        own, peer = map(float, printed.split())
+        rows.append((f"{name} (`{cpu}`)", f"{own:.0f}", f"{peer:.1f}"))
+        goal(f"Q4_K on {cpu}", own > peer)
+    table("Q4_K compiled for an older CPU, million weights a second", ["CPU", "Ours", "ggml, all ones"], rows)
+
+
 def _plot(means: dict[DType, Result]) -> None:
     from matplotlib import pyplot, ticker
 
@@ -155,5 +175,7 @@ def run(folder: Path) -> None:
     head = ["Type", "Our relative RMSE", *(model.split("/")[1] for model in MODELS), "With importances, worst"]
     table("Our RMSE over that of ggml's better mode", head, error_rows)
     _on_grids()
+    if platform.machine() == "x86_64":
+        _on_other_cpus()
     _plot(means)
     print(f"\nThe plot is {PLOT}.")
