@@ -10,7 +10,7 @@ from pathlib import Path
 MIB = 1 << 20
 THREAD_BYTES = 96 * MIB  # a stack, the 64 MiB that glibc sets apart for each thread's heap, and buffers
 LLVM_BYTES = 176 * MIB  # the library
-NUMBA_BYTES = 160 * MIB  # with the BLAS that it loads where scipy is installed
+NUMBA_BYTES = 64 * MIB  # its modules
 COMPILING_BYTES = 64 * MIB
 
 _lock = threading.Lock()
