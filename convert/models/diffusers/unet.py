@@ -18,6 +18,7 @@ _RESNET = (
     Rename("time_emb_proj", "emb_layers.1"),
     Rename("conv_shortcut", "skip_connection"),
 )
+_ORIGINAL_ATTENTION = r"output_blocks\.(\d+)\.1\.(?:norm|proj_in|proj_out|transformer_blocks)"  # a LoRA may have any
 _MOST = 16  # levels, or layers in one: a file's numbers may not make a table of any size
 
 
@@ -36,7 +37,7 @@ def _depth(shapes: Shapes) -> _Depth:
     levels = numbers(r"(?:down|up)_blocks\.(\d+)\.", shapes)
     levels += [block // (layers + 1) for block in numbers(r"(?:in|out)put_blocks\.(\d+)\.", shapes)]
     attending = numbers(r"up_blocks\.(\d+)\.attentions", shapes)
-    attending += [block // (layers + 1) for block in numbers(r"output_blocks\.(\d+)\.1\.proj_in", shapes)]
+    attending += [block // (layers + 1) for block in numbers(_ORIGINAL_ATTENTION, shapes)]
     return _Depth(min(max(levels, default=0) + 1, _MOST), layers, set(attending))
 
 
