@@ -11,6 +11,8 @@ from convert.models.name_table import Fuse, Match, Table
 MODEL_PREFIX = "diffusion_model."
 DIFFUSERS_PREFIX = "transformer."
 KOHYA_PREFIX = "lora_unet_"
+# In a UNet. Its original name depends on whether its level has attention, which a LoRA may not show.
+_UPSAMPLER = re.compile(r"up_blocks\.\d+\.upsamplers\.0\.conv")
 
 # Inside the modules that a table renames whole, and in families that need no table.
 _INNER_WORDS = (
@@ -90,6 +92,8 @@ class Speller:
             whole = path.removesuffix("_qkv")
             match = Match(Fuse((path, f"{whole}_mlp"), whole, shares=(3, 4)), 0, (f"{whole}.weight",))
             return Respelled(MODEL_PREFIX + whole, match, MODEL_PREFIX + path)
+        if self.base and self.base.kohya_loads and _UPSAMPLER.fullmatch(path):
+            return Respelled(KOHYA_PREFIX + path.replace(".", "_"))
         if self.is_original(path):
             return Respelled(MODEL_PREFIX + self._once_loaded.new_name(path))
         if found := self._table.match(f"{path}.weight"):

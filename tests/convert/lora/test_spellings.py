@@ -2,6 +2,7 @@
 
 import json
 import re
+from random import Random
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from tests.support import converted, saved, seeded
 
 RANK, ALPHA = 2, 5.0
 FAMILIES = ["flux", "sd3", "unet"]
+UPSAMPLERS = {"lora_unet_up_blocks_0_upsamplers_0_conv": "output_blocks.2.1.conv"}  # as a loader places the test UNet's
 
 
 def factors(weights, wanted=".*"):
@@ -131,7 +133,7 @@ def as_a_loader_applies(lora, weights):
     result = dict(weights)
     for module in {key.removesuffix(".lora_down.weight") for key in tensors if key.endswith(".lora_down.weight")}:
         down, up = tensors.pop(f"{module}.lora_down.weight"), tensors.pop(f"{module}.lora_up.weight")
-        name = f"{module.removeprefix('diffusion_model.')}.weight"
+        name = f"{UPSAMPLERS.get(module, module).removeprefix('diffusion_model.')}.weight"
         result[name] = weights[name] + tensors.pop(f"{module}.alpha", len(down)) / len(down) * up @ down
     assert not tensors
     return result
@@ -139,15 +141,41 @@ def as_a_loader_applies(lora, weights):
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("spelling", ["diffusers", "OneTrainer", "DiffSynth"])
-@pytest.mark.parametrize("wanted", [".*", r"to_[qv]|proj_in"], ids=["every layer", "Q and V alone"])
+@pytest.mark.parametrize("wanted", [".*", "to_[qv]"], ids=["every layer", "Q and V alone"])
 def test_a_respelled_lora_does_the_same_to_the_original(family, spelling, wanted):
     weights = getattr(diffusers_models, family)()
     if family == "sd3":  # it is told from Flux by its width, which one layer is enough to show
         weights |= {f"transformer_blocks.0.attn.to_{name}.weight": seeded(8, 1536) for name in "qkv"}
+    if family == "unet":
+        attention = "up_blocks.1.attentions.2.transformer_blocks.0.attn1"
+        weights |= {f"{attention}.to_{name}.weight": seeded(4, 4) for name in "qkv"}
     lora = SPELLINGS[spelling](pairs := factors(weights, wanted))
-    convert.convert(lora, "ready.safetensors", target="sd.cpp", verify=True)
+    report = convert.convert(lora, "ready.safetensors", target="sd.cpp", verify=True)
+    assert {entry.verdict for entry in report.loads_in} == {"yes"}
     found = as_a_loader_applies("ready.safetensors", original(weights))
     torch.testing.assert_close(found, original(by_hand(weights, pairs)))
+
+
+@pytest.mark.parametrize(("family", "telling"), [("flux", "single_transformer_blocks"), ("unet", "_blocks")])
+def test_a_lora_on_any_few_layers_is_respelled_and_loads(family, telling):
+    weights = getattr(diffusers_models, family)()
+    every = factors(weights)
+    for seed in range(20):
+        random = Random(seed)
+        names = [random.choice([name for name in every if telling in name]), *random.sample(list(every), 2)]
+        pairs = {name: every[name] for name in names}
+        report = convert.convert(SPELLINGS["diffusers"](pairs), "ready.safetensors", target="sd.cpp", force=True)
+        assert {entry.verdict for entry in report.loads_in} == {"yes"}, names
+        found = as_a_loader_applies("ready.safetensors", original(weights))
+        torch.testing.assert_close(found, original(by_hand(weights, pairs)))
+
+
+def test_an_upsampler_is_left_for_the_loaders_to_place():
+    """It is the second or the third of its block, and this LoRA does not show which."""
+    lora = write({"up_blocks.1.upsamplers.0.conv": (seeded(2, 8, 3, 3), seeded(8, 2, 1, 1))}, "unet.{}".format)
+    report = convert.convert(lora, "ready.safetensors", target="sd.cpp")
+    assert {entry.verdict for entry in report.loads_in} == {"yes"}
+    assert "lora_unet_up_blocks_1_upsamplers_0_conv.lora_up.weight" in load_file("ready.safetensors")
 
 
 def test_pieces_of_different_ranks_and_alphas_are_fused_exactly():
