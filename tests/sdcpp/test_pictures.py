@@ -1,5 +1,6 @@
 """Pictures from random weights are noise, but noise that depends on every layer."""
 
+import contextlib
 import json
 import os
 import re
@@ -76,8 +77,8 @@ def checkpoint(pipeline, store):
 
 @pytest.fixture(scope="module")
 def expected(checkpoint, store):
-    os.chdir(store)
-    return draw(model=checkpoint)
+    with contextlib.chdir(store):
+        return draw(model=checkpoint)
 
 
 def test_a_diffusers_folder(cli, pipeline, expected):
@@ -151,18 +152,20 @@ def peft_adapter(weights, layers):
     """A folder as PEFT saves it, whose alpha is only in its configuration."""
     tensors = {}
     for seed, layer in enumerate(name.removesuffix(".weight") for name in weights if re.search(layers, name)):
-        rows, columns = weights[f"{layer}.weight"].shape
-        tensors[f"base_model.model.{layer}.lora_A.weight"] = seeded(4, columns, seed=seed) / columns**0.5
-        tensors[f"base_model.model.{layer}.lora_B.weight"] = seeded(rows, 4, seed=seed + 1) / 16
+        rows, columns, *taps = weights[f"{layer}.weight"].shape
+        down, up = seeded(4, columns, *taps, seed=seed), seeded(rows, 4, *[1] * len(taps), seed=seed + 1)
+        tensors[f"base_model.model.{layer}.lora_A.weight"] = down / down[0].numel() ** 0.5
+        tensors[f"base_model.model.{layer}.lora_B.weight"] = up / 16
     os.mkdir("adapter")
     save_file(tensors, "adapter/adapter_model.safetensors")
     Path("adapter/adapter_config.json").write_text(json.dumps({"r": 4, "lora_alpha": 32}))
     return "adapter"
 
 
-def test_a_baked_lora_draws_as_one_applied_at_run_time(cli, pipeline, checkpoint, expected):
+@pytest.mark.parametrize("layers", [r"attn[12]\.to_(q|v|out\.0)\.weight", r"samplers\.0\.conv\.weight"])
+def test_a_baked_lora_draws_as_one_applied_at_run_time(cli, pipeline, checkpoint, expected, layers):
     unet = load_file(pipeline / "unet/diffusion_pytorch_model.safetensors")
-    adapter = peft_adapter(unet, r"attn[12]\.to_(q|v|out\.0)\.weight")
+    adapter = peft_adapter(unet, layers)
     cli(checkpoint, "baked.safetensors", "--lora", f"{adapter}:0.8")
     assert "stable-diffusion.cpp: yes" in cli(adapter, "style.safetensors", "--target", "sd.cpp").err
     baked = draw(model="baked.safetensors")
