@@ -14,7 +14,8 @@ _CAST = Encoder("casts.encoder", twin=portable.narrow)
 _ROUNDED = Encoder("q8_0.encoder", twin=portable.q8_0)
 _SCALED_32 = Encoder("small_blocks.scaled", takes_importance=True)
 _SHIFTED_32 = Encoder("small_blocks.shifted", takes_importance=True)
-_UNEVEN_256 = Encoder("scaled_blocks.encoder", takes_importance=True)
+_UNEVEN_32 = Encoder("iq4.blocks.nl", takes_importance=True)
+_UNEVEN_256 = Encoder("iq4.blocks.xs", takes_importance=True)
 _SCALED_256 = Encoder("scaled_blocks.encoder", takes_importance=True, for_grids="grids.scaled.encoder")
 _SHIFTED_256 = Encoder("shifted_blocks.encoder", takes_importance=True, for_grids="grids.shifted.encoder")
 
@@ -35,7 +36,7 @@ ENCODINGS = (
     Encoding(DType.Q4_K, _SHIFTED_256, file_type=14, step=2 / 15, fallback=DType.Q5_0, table_type=DType.Q5_0),
     Encoding(DType.Q5_K, _SHIFTED_256, file_type=16, step=2 / 31, fallback=DType.Q5_1, table_type=DType.Q5_1),
     Encoding(DType.Q6_K, _SCALED_256, file_type=18, step=1 / 32, fallback=DType.Q8_0, table_type=DType.Q8_0),
-    Encoding(DType.IQ4_NL, _SCALED_32, file_type=25, step=1 / 5, table_type=DType.Q4_1),
+    Encoding(DType.IQ4_NL, _UNEVEN_32, file_type=25, step=1 / 5, table_type=DType.Q4_1),
     Encoding(DType.IQ4_XS, _UNEVEN_256, file_type=30, step=1 / 5, fallback=DType.IQ4_NL, table_type=DType.Q4_1),
 )
 

@@ -5,6 +5,7 @@ with no fast-math, so a result is the same on every CPU. A scalar beside lanes s
 """
 
 import operator
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -213,6 +214,20 @@ def _tile(lanes: Any) -> Any:
 
 # Room on the stack for up to 32 rows of lanes, until the calling function returns.
 float_rows, int_rows = _tile(_FLOATS), _tile(_INTS)
+
+
+def constant_rows(values: Sequence[float]) -> Any:
+    """From a place among these floats, which become part of the kernel, to the sixteen that start there."""
+    data = struct.pack(f"{len(values)}f", *values)
+
+    def emit(context: Any, builder: Any, kinds: Any, place: Any) -> Any:
+        constant = cgutils.make_bytearray(data)
+        table = cgutils.global_constant(builder, builder.module.get_unique_name("rows"), constant)
+        table.align = 64
+        row = builder.gep(builder.bitcast(table, ir.FloatType().as_pointer()), [place])
+        return builder.load(builder.bitcast(row, _FLOATS.vector.as_pointer()), align=64)
+
+    return _define(lambda _: _FLOATS, emit, 1)
 
 
 def _transpose(context: Any, builder: Any, kinds: Any, source: Any, pitch: Any, out: Any) -> Any:

@@ -2,13 +2,11 @@
 
 Q3_K     16 groups, levels -4 to 3, 6-bit multiples
 Q6_K     16 groups, levels -32 to 31, 8-bit multiples
-IQ4_XS   8 groups, IQ4's levels, 6-bit multiples
 """
 
 from collections.abc import Callable
 
 from readers.tensors.dtypes import DType
-from writers.kernels import iq4
 from writers.kernels.casts import Kernel, to_half
 from writers.kernels.grids.detect import any_lane, on_grid
 from writers.kernels.lanes import (
@@ -77,27 +75,10 @@ def _pack_q6_k(out: Pointer, d: int, multiples: Pointer, codes: Pointer) -> None
     put16(out, 208, d)
 
 
-@inline
-def _pack_iq4_xs(out: Pointer, d: int, multiples: Pointer, codes: Pointer) -> None:
-    """
-    0    2                       4                 8        136
-    | d  | multiples' bits 4, 5  | their bits 0-3  | codes  |
-    """
-    put16(out, 0, d)
-    tops = 0
-    for j in range(8):
-        tops |= ((multiples[j] + BIAS) >> 4) << (2 * j)
-    put16(out, 2, tops)
-    for j in range(4):
-        out[4 + j] = nibbles(multiples[2 * j] + BIAS, multiples[2 * j + 1] + BIAS)
-    pack(out, 8, codes, 256, 4, 16, 0)
-
-
 # Values in a group, minus the lowest level, the lowest multiple, the packing.
 FORMATS = {
     DType.Q3_K: (16, 4.0, -32.0, _pack_q3_k),
     DType.Q6_K: (16, 32.0, -128.0, _pack_q6_k),
-    DType.IQ4_XS: (32, 127.0, -32.0, _pack_iq4_xs),
 }
 
 
@@ -116,11 +97,10 @@ def encoder(dtype: DType, weighted: bool, search_again: Callable[..., Parameters
     length, middle, lowest, pack_block = FORMATS[dtype]
     size, groups = dtype.block_nbytes, 256 // length
     reaches, steps = REACHES[dtype, weighted], STEPS[dtype, weighted]
-    nearest = iq4.nearest if dtype is DType.IQ4_XS else uniform(-middle, middle - 1)
-    code_of = iq4.code_of if dtype is DType.IQ4_XS else inline(lambda t: nearest(t) + middle)
+    nearest = uniform(-middle, middle - 1)
+    code_of = inline(lambda t: nearest(t) + middle)
 
     first_scale = _unfitted if (dtype, weighted) in UNFITTED else fit_scale
-    is_even = dtype is not DType.IQ4_XS  # uneven levels fit no grid
     gives_up = search_again is _as_found
 
     def kernel(source: Pointer, out: Pointer, importance: Pointer, count: int) -> bool:
@@ -133,13 +113,12 @@ def encoder(dtype: DType, weighted: bool, search_again: Callable[..., Parameters
             if not (finite and fits):
                 return False
             multiple = fit_multiple(tile, nearest, scale, d, lowest, steps)
-            if is_even:
-                gridded = on_grid(tile, maximum(-low, high) * (1 / middle), groups)
-                if any_lane(gridded):
-                    if gives_up:
-                        return False
-                    d, multiple = search_again(tile, advance(importance, first), gridded, (d, multiple))
-                    d_bits = to_half(d)
+            gridded = on_grid(tile, maximum(-low, high) * (1 / middle), groups)
+            if any_lane(gridded):
+                if gives_up:
+                    return False
+                d, multiple = search_again(tile, advance(importance, first), gridded, (d, multiple))
+                d_bits = to_half(d)
             write_codes(codes, advance(source, first), length, code_of, multiple * d, floats(0.0))
             store(multiples, 0, truncate(multiple))
             for group in range(0, WIDTH, groups):

@@ -2,11 +2,9 @@
 
 Q4_0, Q5_0   x = d * (code - 8 or 16)      d, [fifth bits], low nibbles
 Q4_1, Q5_1   x = d * code + m              d, m, [fifth bits], low nibbles
-IQ4_NL       x = d * LEVELS[code]          d, nibbles
 """
 
 from readers.tensors.dtypes import DType
-from writers.kernels import iq4
 from writers.kernels.casts import Kernel
 from writers.kernels.lanes import (
     WIDTH,
@@ -44,8 +42,8 @@ from writers.kernels.tuning import EDGE, FROM_ZERO, MARGINS, REACHES
 def scaled(dtype: DType, weighted: bool) -> Kernel:
     size, reaches, has_fifth = dtype.block_nbytes, REACHES[dtype, weighted], dtype is DType.Q5_0
     middle = 16.0 if has_fifth else 8.0
-    nearest = iq4.nearest if dtype is DType.IQ4_NL else uniform(-middle, middle - 1)
-    code_of = iq4.code_of if dtype is DType.IQ4_NL else inline(lambda t: nearest(t) + middle)
+    nearest = uniform(-middle, middle - 1)
+    code_of = inline(lambda t: nearest(t) + middle)
 
     def kernel(source: Pointer, out: Pointer, importance: Pointer, count: int) -> bool:
         tile, codes = Tile(float_rows(32), float_rows(32), 32, weighted), int_rows(32)

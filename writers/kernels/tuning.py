@@ -24,8 +24,6 @@ def _grid(*values: float) -> tuple[tuple[float, float], ...]:
 REACHES: dict[tuple[DType, bool], tuple[float, ...]] = {
     **_either(DType.Q4_0, (-7.0, -7.4, -7.7, -8.0, -8.3, -8.7)),
     **_either(DType.Q5_0, (-14.8, -15.2, -15.6, -15.9, -16.2, -16.6)),
-    **_either(DType.IQ4_NL, (-140.0, -132.0, -124.0, -116.0, -105.0, 105.0, 113.0, 122.0)),
-    **_either(DType.IQ4_XS, (-140.0, -130.0, -120.0, -105.0, 105.0, 113.0, 122.0)),
     (DType.Q3_K, False): (-3.3, -3.7, -4.1, -4.5),
     (DType.Q3_K, True): (-3.0, -3.35, -3.7, -4.05, -4.4, -4.8, -5.3),
     # At six bits the fit is too rough to follow; trying whole multiples directly does better.
@@ -37,10 +35,14 @@ UNFITTED = {(DType.Q6_K, False)}  # their one reach gives the scale as it is
 # Whole multiples of a block's unit that are tried around a group's ideal scale; positive is away from zero.
 STEPS: dict[tuple[DType, bool], tuple[float, ...]] = {
     **_either(DType.Q3_K, (0.0, -1.0, 1.0)),
-    **_either(DType.IQ4_XS, (0.0, -1.0, 1.0)),
     (DType.Q6_K, False): (0.0, -1.0, -2.0, -3.0, -4.0, 3.0, 7.0),
     (DType.Q6_K, True): (0.0, -1.0, 1.0, -2.0, 2.0, -3.0, 3.0, 4.0, 5.0, 6.0, 7.0),
 }
+
+# IQ4 tries one reach in each lane, and steps only for a scale of fewer multiples than this.
+IQ4_REACHES = (-146, -140, -135, -130, -125, -120, -115, -109, -103, 98, 105, 109, 113, 118, 123, 130)
+IQ4_STEPS = (0.0, -1.0, 1.0)
+IQ4_FEWEST_MULTIPLES = 3.0
 
 # How far a group's range overhangs the lowest and the highest level. Below -0.5, that level goes unused.
 MARGINS: dict[tuple[DType, bool], tuple[tuple[float, float], ...]] = {

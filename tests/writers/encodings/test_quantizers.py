@@ -89,6 +89,18 @@ def test_error_is_no_higher_than_ggmls(dtype):
     assert relative_rmse(decoded(packed(x, dtype), dtype), x) <= least
 
 
+@pytest.mark.parametrize("times", [30, 100, 300])
+def test_iq4_xs_finds_the_best_multiple_for_the_groups_beside_an_outlier(times):
+    x = np.random.default_rng(0).standard_normal((64, 8, 32), np.float32)
+    x[:, 0, 5] = times
+    data = packed(x.reshape(64, 256), DType.IQ4_XS)
+    d = np.frombuffer(data, np.float16).reshape(64, -1)[:, 0].astype(np.float32)
+    levels = np.outer(np.arange(-32, 32), gguf.quants.IQ4_NL.kvalues).astype(np.float32)
+    misses = x[:, 1:, :, None, None] - d.reshape(-1, 1, 1, 1, 1) * levels  # block, group, value, multiple, level
+    least = np.square(misses).min(axis=4).sum(axis=2).min(axis=2).sum()
+    assert np.square(decoded(data, DType.IQ4_XS).reshape(x.shape) - x)[:, 1:].sum() <= 1.1 * least
+
+
 @pytest.mark.parametrize("dtype", SEARCHED)
 @pytest.mark.parametrize("spread", [0.3, 2.0])
 def test_weighted_error_is_no_higher_than_ggmls(dtype, spread):

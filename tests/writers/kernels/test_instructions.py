@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from convert import DType
-from writers.kernels import cache, iq4
+from writers.kernels import cache
 from writers.kernels.compiler import instructions
+from writers.kernels.iq4 import levels
 from writers.kernels.lanes import WIDTH, fma, inline, load, store
 
 
@@ -57,9 +58,10 @@ def test_without_fma_a_product_and_sum_is_still_rounded_once(lanewise, monkeypat
 @pytest.mark.parametrize("way", ["stairs", 8, 16])
 def test_iq4s_nearest_level_on_each_side_of_every_edge(lanewise, monkeypatch, way):
     monkeypatch.setattr(instructions, "permute_width", lambda: way)
-    nearest = (iq4._staircase if way == "stairs" else iq4._from_tables)(iq4.LEVELS, iq4.EDGES)
+    nearest, code_of = levels._from_staircases() if way == "stairs" else levels._from_tables()
     steps = np.arange(-160, 160, 0.5, dtype=np.float32)
     far = np.tile(np.float32([-np.inf, -3e38, 3e38, np.inf]), 4)
     t = np.concatenate([steps, np.nextafter(steps, 200), np.nextafter(steps, -200), far])
-    found = lanewise(inline(lambda x, y, z: nearest(x)), t, (t, t))
-    np.testing.assert_array_equal(found, np.take(iq4.LEVELS, np.searchsorted(iq4.EDGES, t)))
+    found = lanewise(inline(lambda x, y, z: code_of(x) * 1000.0 + nearest(x)), t, (t, t))
+    codes = np.searchsorted(levels.EDGES, t)
+    np.testing.assert_array_equal(found, codes * 1000 + np.take(levels.LEVELS, codes))
