@@ -151,11 +151,12 @@ def look_up(table: Sequence[float]) -> Any:
     return _lanewise(1, None, lambda b, places: pick(b, table, places), gives=_FLOATS)
 
 
-def _exchange(distance: int) -> Any:
+def exchange(distance: int) -> Any:
+    """Gives each lane the value of the one whose number differs from its own in these bits."""
     return _lanewise(1, lambda b, x: b.shuffle_vector(x, x, _indices(i ^ distance for i in range(WIDTH))))
 
 
-_swap_1, _swap_2, _swap_4, _swap_8 = map(_exchange, (1, 2, 4, 8))
+_swap_1, _swap_2, _swap_4, _swap_8 = map(exchange, (1, 2, 4, 8))
 
 
 @inline

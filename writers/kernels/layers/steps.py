@@ -9,7 +9,7 @@ from writers.kernels.lanes import (
     Pointer,
     advance,
     bits_of,
-    float_rows,
+    exchange,
     inline,
     ints,
     lane,
@@ -18,7 +18,6 @@ from writers.kernels.lanes import (
     maximum,
     minimum,
     store,
-    transpose,
 )
 from writers.kernels.layers import buffers
 
@@ -27,6 +26,7 @@ LARGEST_E4M3, LARGEST_E4M3_CODE = 448.0, 0x7E
 
 padded = inline(buffers.padded)
 to_e4m3, from_e4m3 = rounding(DType.F8_E4M3), widening(DType.F8_E4M3)
+_swap_1, _swap_2, _swap_3, _swap_4, _swap_8, _swap_12 = map(exchange, (1, 2, 3, 4, 8, 12))
 
 
 @inline
@@ -64,6 +64,15 @@ def pack_nibbles(codes: Pointer, out: Pointer, count: int, first_shift: int) -> 
 
 
 @inline
+def _mix_lanes(x: Floats) -> Floats:
+    """The two butterflies of `_mix_rows`, between the lanes of one row."""
+    pairs = x + _swap_1(x)
+    x = (pairs + _swap_2(pairs)) * 0.5 - _swap_3(x)
+    pairs = x + _swap_4(x)
+    return (pairs + _swap_8(pairs)) * 0.5 - _swap_12(x)
+
+
+@inline
 def _butterfly(rows: Pointer, first: int, stride: int) -> None:
     at, step = first * WIDTH, stride * WIDTH
     a, b, c, d = load(rows, at), load(rows, at + step), load(rows, at + 2 * step), load(rows, at + 3 * step)
@@ -84,11 +93,9 @@ def _mix_rows(rows: Pointer) -> None:
 
 @inline
 def rotate(source: Pointer, count: int) -> None:
-    """ConvRot, in place. Seen as 16 by 16, a run is mixed down its columns and along its rows by the same steps."""
-    turned = float_rows(WIDTH)
-    for at in range(0, count, RUN):
-        run = advance(source, at)
-        transpose(run, WIDTH, turned)
-        _mix_rows(turned)
-        transpose(turned, WIDTH, run)
+    """ConvRot, in place. Seen as 16 by 16, a run is mixed along its rows and then down its columns."""
+    for first in range(0, count, RUN):
+        run = advance(source, first)
+        for at in range(0, RUN, WIDTH):
+            store(run, at, _mix_lanes(load(run, at)))
         _mix_rows(run)
