@@ -10,7 +10,7 @@ from benchmarks.measure import CONVERT, cost, goal, remover, side_by_side, table
 from tests.readers.blobs.remote.server import Server
 
 DELAY_SECONDS = 0.05
-LINKS = {"1 Gbit/s": 125e6, "unlimited": None}
+LINKS = {"1 Gbit/s": 125e6, "2.5 Gbit/s": 312.5e6, "unlimited": None}
 _DOWNLOAD = """
 import shutil, sys, urllib.request
 with urllib.request.urlopen(sys.argv[1]) as reply, open(sys.argv[2], "wb") as file:
