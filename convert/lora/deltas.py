@@ -1,7 +1,7 @@
 """What a patch adds to a weight, any range of rows at a time."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,22 @@ from writers.encodings.products import RightFactor
 
 # From the first row and the one after the last, to a new float32 array of those rows.
 Delta: TypeAlias = Callable[[int, int], Array]
+
+
+class _Product(NamedTuple):
+    left: Array
+    right: RightFactor
+
+    def __call__(self, first: int, last: int) -> Array:
+        return self.right.multiplied_by(self.left[first:last])
+
+
+def add_delta(delta: Delta, first: int, last: int, skip: int, out: Array) -> None:
+    """Adds those rows, flattened and from value `skip` on. A plain product needs no array of its own for that."""
+    if isinstance(delta, _Product):
+        delta.right.add_product(delta.left[first:last], skip, out)
+    else:
+        out += delta(first, last).reshape(-1)[skip : skip + len(out)]
 
 
 def finite_values(patch: Patch, slot: Slot) -> Array:
@@ -46,8 +62,7 @@ def _product(patch: Patch, slots: tuple[Slot, Slot, Slot], scale: float, compile
     left, right = _factors(patch, *slots, compiled)
     if patch.is_transposed:
         left, right = right.T, left.T
-    scaled, factor = left * np.float32(scale), RightFactor(right, compiled)
-    return lambda first, last: factor.multiplied_by(scaled[first:last])
+    return _Product(left * np.float32(scale), RightFactor(right, compiled))
 
 
 def _hadamard(patch: Patch, scale: float, compiled: bool) -> Delta:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convert.lora.adapter import Patch
-from convert.lora.deltas import Delta, finite_values, load_delta
+from convert.lora.deltas import Delta, add_delta, finite_values, load_delta
 from convert.lora.keys import Slot
 from readers.blobs.scratch import Scratch
 from readers.errors import InputError
@@ -73,14 +73,13 @@ class _Patched:
         last = (start + len(target) - 1) // self.columns + 1
         delta, row_magnitudes, column_gains = self.load(self)
         with np.errstate(all="ignore"):
-            change = delta(first, last)
             if row_magnitudes is None and column_gains is None:
                 self.base.source.read_into(start, out)
-                target += change.reshape(-1)[skip : skip + len(target)]
+                add_delta(delta, first, last, skip, target)
                 return
             with Scratch(4 * (last - first) * self.columns) as buffer:
                 before = _read_rows(self.base, self.columns, first, last, buffer)
-                after = before + change
+                after = before + delta(first, last)
                 if row_magnitudes is None:
                     after *= column_gains
                 else:

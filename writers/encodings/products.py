@@ -30,7 +30,14 @@ class RightFactor:
     def multiplied_by(self, left: Array) -> Array:
         """`left @ self`"""
         product = self._by_kernel(left) if self._compiled else self._by_numpy(left)
-        return product[: len(left), : self._columns]
+        return product[:, : self._columns]
+
+    def add_product(self, left: Array, skip: int, out: Array) -> None:
+        """Adds `left @ self`, flattened and from value `skip` of its first row on, to as many values as `out` has."""
+        if self._compiled and not any(size % _STRIP for size in (self._columns, skip, len(out))):
+            self._add_by_kernel(left, skip, out)
+        else:
+            out += self.multiplied_by(left).reshape(-1)[skip : skip + len(out)]
 
     def _by_numpy(self, left: Array) -> Array:
         out = np.zeros((len(left), self._matrix.shape[1]), np.float32)
@@ -39,10 +46,13 @@ class RightFactor:
         return out
 
     def _by_kernel(self, left: Array) -> Array:
-        rows, strips = _rounded_up(len(left), _ROWS), len(self._matrix)
-        operand = np.zeros(2 + rows * self._depth, np.float32)
-        operand[:2] = self._depth, strips
-        operand[2 : 2 + left.size] = left.reshape(-1)
-        out = np.empty((rows, strips * _STRIP), np.float32)
-        cache.kernel(_RECIPE)(self._matrix.ctypes.data, out.ctypes.data, operand.ctypes.data, rows)
+        out = np.zeros((len(left), len(self._matrix) * _STRIP), np.float32)
+        self._add_by_kernel(left, 0, out)
         return out
+
+    def _add_by_kernel(self, left: Array, skip: int, out: Array) -> None:
+        operand = np.zeros(3 + _rounded_up(len(left), _ROWS) * self._depth, np.float32)
+        operand[:3] = self._depth, len(self._matrix), skip // _STRIP
+        operand[3 : 3 + left.size] = left.reshape(-1)
+        if out.size:
+            cache.kernel(_RECIPE)(self._matrix.ctypes.data, out.ctypes.data, operand.ctypes.data, out.size)

@@ -44,6 +44,19 @@ def test_the_kernel_has_the_bytes_of_its_twin(rows, depth, columns):
     np.testing.assert_allclose(by_kernel, left.astype("f8") @ right, atol=1e-5)
 
 
+@given(st.integers(1, 9), st.integers(1, 12), st.sampled_from([8, 32]), st.data())
+def test_a_product_is_added_to_its_range_and_nowhere_else(rows, width, unit, data):
+    columns = width * unit
+    skip = data.draw(st.integers(0, width - 1)) * unit
+    count = data.draw(st.integers(1, (rows * columns - skip) // unit)) * unit
+    left, right = seeded(rows, 3).numpy(), seeded(3, columns, seed=1).numpy()
+    found = seeded(20 * columns, seed=2).numpy().copy()
+    expected, window = found.copy(), slice(4 * columns, 4 * columns + count)
+    expected[window] += RightFactor(right, compiled=False).multiplied_by(left).reshape(-1)[skip:][:count]
+    RightFactor(right, compiled=True).add_product(left, skip, found[window])
+    assert found.tobytes() == expected.tobytes()
+
+
 def test_bytes_do_not_depend_on_threads_or_cpu(monkeypatch):
     # Enough work for the kernel, in rows that are no whole number to a chunk.
     down, up = seeded(64, 1999), seeded(2200, 64)

@@ -1,8 +1,9 @@
-"""A product of matrices with a short inner axis. Each sum runs from first to last, and each step is rounded.
+"""Adds a product of matrices with a short inner axis to `out`. Each sum runs from first to last, and each step is rounded.
 
 `right` is in strips of 32 columns, [strips, depth, 32], so that one strip stays in the nearest cache while four
-rows at a time pass it. `left` is the depth and the number of strips, as two floats, and then [rows, depth].
-`count` is the number of rows, a multiple of four.
+rows at a time pass it. `left` is three floats and then [rows, depth], padded to a multiple of four rows.
+The floats are the depth, the number of strips, and how many strips of the first row lie before `out`.
+`count` is the length of `out`, a multiple of 32.
 """
 
 from readers.tensors.dtypes import DType
@@ -19,19 +20,21 @@ def _step(sums: tuple[Floats, Floats], factor: float, low: Floats, high: Floats)
 
 
 @inline
-def _put(out: Pointer, at: int, sums: tuple[Floats, Floats]) -> None:
-    store(out, at, sums[0])
-    store(out, at + WIDTH, sums[1])
+def _add(out: Pointer, count: int, at: int, sums: tuple[Floats, Floats]) -> None:
+    if 0 <= at < count:
+        store(out, at, load(out, at) + sums[0])
+        store(out, at + WIDTH, load(out, at + WIDTH) + sums[1])
 
 
 def multiplier(dtype: DType, weighted: bool) -> Kernel:
     def kernel(right: Pointer, out: Pointer, left: Pointer, count: int) -> bool:
         depth, strips = to_int(left[0]), to_int(left[1])
-        pitch = strips * STRIP
+        pitch, skipped = strips * STRIP, to_int(left[2]) * STRIP
+        rows = (skipped + count + pitch - 1) // pitch
         for number in range(strips):
             strip = advance(right, number * depth * STRIP)
-            for row in range(0, count, 4):
-                factors = advance(left, 2 + row * depth)
+            for row in range(0, rows, 4):
+                factors = advance(left, 3 + row * depth)
                 first = second = third = fourth = (floats(0.0), floats(0.0))
                 for j in range(depth):
                     low, high = load(strip, j * STRIP), load(strip, j * STRIP + WIDTH)
@@ -39,11 +42,11 @@ def multiplier(dtype: DType, weighted: bool) -> Kernel:
                     second = _step(second, factors[depth + j], low, high)
                     third = _step(third, factors[2 * depth + j], low, high)
                     fourth = _step(fourth, factors[3 * depth + j], low, high)
-                at = row * pitch + number * STRIP
-                _put(out, at, first)
-                _put(out, at + pitch, second)
-                _put(out, at + 2 * pitch, third)
-                _put(out, at + 3 * pitch, fourth)
+                at = row * pitch + number * STRIP - skipped
+                _add(out, count, at, first)
+                _add(out, count, at + pitch, second)
+                _add(out, count, at + 2 * pitch, third)
+                _add(out, count, at + 3 * pitch, fourth)
         return True
 
     return kernel
