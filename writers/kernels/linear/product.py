@@ -1,4 +1,4 @@
-"""Adds a product of matrices with a short inner axis to `out`. Each sum runs from first to last, and each step is rounded.
+"""Adds a matrix product with a short inner axis to `out`. Each sum runs from first to last, each step rounded.
 
 `right` is in strips of 32 columns, [strips, depth, 32], so that one strip stays in the nearest cache while four
 rows at a time pass it. `left` is three floats and then [rows, depth], padded to a multiple of four rows.
