@@ -1,7 +1,8 @@
 """What a patch adds to a weight, any range of rows at a time."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,7 +18,8 @@ from writers.encodings.products import RightFactor
 Delta: TypeAlias = Callable[[int, int], Array]
 
 
-class _Product(NamedTuple):
+@dataclass(frozen=True)
+class _Product:
     left: Array
     right: RightFactor
 
