@@ -151,30 +151,30 @@ def look_up(table: Sequence[float]) -> Any:
     return _lanewise(1, None, lambda b, places: pick(b, table, places), gives=_FLOATS)
 
 
-def exchange(distance: int) -> Any:
+def _exchange(distance: int) -> Any:
     """Gives each lane the value of the one whose number differs from its own in these bits."""
     return _lanewise(1, lambda b, x: b.shuffle_vector(x, x, _indices(i ^ distance for i in range(WIDTH))))
 
 
-_swap_1, _swap_2, _swap_4, _swap_8 = map(exchange, (1, 2, 4, 8))
+swap_1, swap_2, swap_3, swap_4, swap_8, swap_12 = map(_exchange, (1, 2, 3, 4, 8, 12))
 
 
 @inline
 def group_maximum(x: Floats, lanes: int) -> Floats:
     """In each lane, the largest of its group of 8 or 16."""
-    x = maximum(x, _swap_1(x))
-    x = maximum(x, _swap_2(x))
-    x = maximum(x, _swap_4(x))
-    return maximum(x, _swap_8(x)) if lanes == WIDTH else x
+    x = maximum(x, swap_1(x))
+    x = maximum(x, swap_2(x))
+    x = maximum(x, swap_4(x))
+    return maximum(x, swap_8(x)) if lanes == WIDTH else x
 
 
 @inline
 def group_sum(x: Floats, lanes: int) -> Floats:
     """In each lane, the sum of its group of 8 or 16."""
-    x += _swap_1(x)
-    x += _swap_2(x)
-    x += _swap_4(x)
-    return x + _swap_8(x) if lanes == WIDTH else x
+    x += swap_1(x)
+    x += swap_2(x)
+    x += swap_4(x)
+    return x + swap_8(x) if lanes == WIDTH else x
 
 
 def _address(builder: Any, pointer: Any, index: Any, kind: Any) -> tuple[Any, Any]:

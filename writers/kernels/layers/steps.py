@@ -9,7 +9,6 @@ from writers.kernels.lanes import (
     Pointer,
     advance,
     bits_of,
-    exchange,
     inline,
     ints,
     lane,
@@ -18,6 +17,12 @@ from writers.kernels.lanes import (
     maximum,
     minimum,
     store,
+    swap_1,
+    swap_2,
+    swap_3,
+    swap_4,
+    swap_8,
+    swap_12,
 )
 from writers.kernels.layers import buffers
 
@@ -26,7 +31,6 @@ LARGEST_E4M3, LARGEST_E4M3_CODE = 448.0, 0x7E
 
 padded = inline(buffers.padded)
 to_e4m3, from_e4m3 = rounding(DType.F8_E4M3), widening(DType.F8_E4M3)
-_swap_1, _swap_2, _swap_3, _swap_4, _swap_8, _swap_12 = map(exchange, (1, 2, 3, 4, 8, 12))
 
 
 @inline
@@ -66,10 +70,10 @@ def pack_nibbles(codes: Pointer, out: Pointer, count: int, first_shift: int) -> 
 @inline
 def _mix_lanes(x: Floats) -> Floats:
     """The two butterflies of `_mix_rows`, between the lanes of one row."""
-    pairs = x + _swap_1(x)
-    x = (pairs + _swap_2(pairs)) * 0.5 - _swap_3(x)
-    pairs = x + _swap_4(x)
-    return (pairs + _swap_8(pairs)) * 0.5 - _swap_12(x)
+    pairs = x + swap_1(x)
+    x = (pairs + swap_2(pairs)) * 0.5 - swap_3(x)
+    pairs = x + swap_4(x)
+    return (pairs + swap_8(pairs)) * 0.5 - swap_12(x)
 
 
 @inline
