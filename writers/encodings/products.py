@@ -54,5 +54,5 @@ class RightFactor:
         operand = np.zeros(3 + _rounded_up(len(left), _ROWS) * self._depth, np.float32)
         operand[:3] = self._depth, len(self._matrix), skip // _STRIP
         operand[3 : 3 + left.size] = left.reshape(-1)
-        if out.size:
+        if out.size:  # the kernel divides by the length of a row
             cache.kernel(_RECIPE)(self._matrix.ctypes.data, out.ctypes.data, operand.ctypes.data, out.size)
