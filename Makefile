@@ -94,8 +94,8 @@ PICKLED := pth ckpt pt bin pkl
 ifneq ($(filter %.gguf,$(MAKECMDGOALS)),)
 include $(VENV)/gguf-types.mk
 endif
-$(VENV)/gguf-types.mk: writers/encodings/rows.py convert/precision/mixes.py | $(READY)
-	@$(BIN)/python -c 'from convert.precision.mixes import REQUESTS as types; \
+$(VENV)/gguf-types.mk: writers/encodings/known.py convert/mixes.py | $(READY)
+	@$(BIN)/python -c 'from convert.mixes import REQUESTS as types; \
 	print("GGUF_TYPES :=", *(name for name in types if types[name].file_type is not None))' > $@.$$$$ && mv $@.$$$$ $@
 $(foreach from,$(PICKLED),$(eval $(call conversion,safetensors,$(from),$(TYPE:%=--type %))))
 $(foreach from,$(PICKLED) safetensors,$(eval $(call conversion,gguf,$(from),$(TYPE:%=--type %))) \

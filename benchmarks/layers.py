@@ -17,8 +17,9 @@ from readers.blobs.scratch import Scratch
 from readers.tensors.tensor import TensorStorage
 from tests.readers.schemes.layers import kitchen_decoded, kitchen_quantized
 from tests.support import storage
+from writers.encodings.encode import chunk_values
+from writers.encodings.known import BY_SCHEME
 from writers.encodings.layers import LayerEncoding
-from writers.encodings.rows import LAYER_ENCODINGS
 from writers.workers import for_each_chunk
 
 T5, BERT = "google/flan-t5-base", "google-bert/bert-base-uncased"
@@ -87,7 +88,7 @@ def _stream(weights: list[torch.Tensor], encoding: LayerEncoding) -> None:
         with Scratch(tensors[index].dtype.nbytes(count)) as out:
             tensors[index].source.read_into(start, out)
 
-    for_each_chunk(tensors, work, 1, None)
+    for_each_chunk(tensors, work, 1, "write", chunk_values)
 
 
 def _peer(weights: list[torch.Tensor], encoding: LayerEncoding) -> None:
@@ -108,7 +109,7 @@ def speeds(weights: list[torch.Tensor], encoding: LayerEncoding) -> list[float]:
 
 def _speed_table(weights: list[torch.Tensor], folder: Path) -> None:
     rows, ratios = [], []
-    for encoding in LAYER_ENCODINGS:
+    for encoding in BY_SCHEME.values():
         own, peer = speeds(weights, encoding)
         command = [*CONVERT, hf_hub_download(T5, "model.safetensors"), folder / "out.safetensors", "--force"]
         _, whole = (cost([*command, "--type", encoding.name]) for _ in range(2))  # the first fills the kernel cache
@@ -124,7 +125,7 @@ def _speed_table(weights: list[torch.Tensor], folder: Path) -> None:
 
 def error_table(name: str, subject: Subject) -> None:
     rows = []
-    for encoding in LAYER_ENCODINGS:
+    for encoding in BY_SCHEME.values():
         (own, own_output), (peer, peer_output) = (subject.errors(each, encoding) for each in (_ours, _theirs))
         figures = (own, peer, own / peer, own_output, peer_output, own_output / peer_output)
         rows.append([encoding.name, *(f"{figure:.4f}" for figure in figures)])

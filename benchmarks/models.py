@@ -9,11 +9,11 @@ from huggingface_hub import hf_hub_download
 from safetensors import safe_open
 
 from readers.tensors.dtypes import Array, DType
-from writers.encodings.rows import ENCODINGS, encoding_of
+from writers.encodings.known import ENCODINGS, encoding_of
 
 GPT2, SMOL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODELS = (GPT2, SMOL, "google/flan-t5-base", "google/vit-base-patch16-224")
-TYPES = [encoding.dtype for encoding in ENCODINGS if encoding.takes_importance]
+TYPES = [encoding.dtype for encoding in ENCODINGS if encoding.takes_importance and not encoding.scheme]
 
 
 def is_linear(name: str, shape: tuple[int, ...]) -> bool:

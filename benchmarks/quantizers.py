@@ -25,7 +25,7 @@ from readers.tensors.dtypes import Array, DType
 from readers.tensors.tensor import TensorStorage
 from tests import ggml_peer
 from tests.writers import grids
-from writers.encodings.rows import encoding_of
+from writers.encodings.known import encoding_of
 from writers.workers import for_each_chunk
 
 SHARE = 16
@@ -106,7 +106,7 @@ def _second_thread(source: TensorStorage, dtype: DType) -> float:
         with Scratch(dtype.nbytes(count)) as out:
             tensors[index].source.read_into(start, out)
 
-    jobs = [functools.partial(for_each_chunk, tensors, work, threads, None) for threads in (1, 2)]
+    jobs = [functools.partial(for_each_chunk, tensors, work, threads, "write") for threads in (1, 2)]
     return statistics.median(operator.truediv(*_fastest(*jobs, rounds=1)) for _ in range(31))
 
 

@@ -12,6 +12,7 @@ __all__ = [
     "Checkpoint",
     "ConvertError",
     "DType",
+    "Event",
     "InputError",
     "OutputError",
     "Reader",
@@ -32,12 +33,12 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from convert.api import Checkpoint, convert, load, open
+    from convert.api import Checkpoint, convert, diff, inspect, load, open, verify
     from convert.nesting import flatten, unflatten
-    from convert.queries import diff, inspect, verify
     from convert.report import Report
     from readers.contents import Reader
     from readers.errors import ConvertError, InputError, OutputError, TensorError, UsageError
+    from readers.monitor import Event
     from readers.tensors.dtypes import DType
     from readers.tensors.tensor import Source, TensorStorage
     from readers.tree import Record
@@ -45,12 +46,12 @@ else:
     # Imported on first use, so that the command can set itself up before numpy loads.
     _HOMES = (
         "readers.errors",
+        "readers.monitor",
         "readers.tensors.tensor",
         "readers.contents",
         "readers.tree",
         "convert.nesting",
         "convert.api",
-        "convert.queries",
     )
 
     def __getattr__(name: str) -> object:

@@ -1,54 +1,120 @@
 """The Python API. Nothing here prints or exits."""
 
-import inspect
+import functools
+import inspect as reflection
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar, Unpack, get_args
 
-from convert.folders.destination import convert_to
+from convert import job, keywords
 from convert.nesting import with_arrays
-from convert.options import OPTIONS, Options
+from convert.option_values import PathLike
+from convert.options import Options
 from convert.planning import inputs, layout, naming
 from convert.remarks import cautions
 from convert.report import Report
+from convert.views.plain import plain
 from readers.blobs.remote.links import concealed
 from readers.blobs.session import Session
 from readers.errors import blame
+from readers.monitor import Monitor, Progress, Watch
 from readers.structure import saved_object
 from readers.tensors.tensor import TensorStorage
 from readers.text import printable
-from writers.workers import Progress
 
-PathLike: TypeAlias = str | os.PathLike[str]
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
 
 
-def _with_every_option(function: _Function) -> _Function:
-    """Show `help` and `inspect.signature` a function's `**options` as one keyword for each option."""
-    signature = inspect.signature(function)
-    own = [parameter for parameter in signature.parameters.values() if parameter.kind is not parameter.VAR_KEYWORD]
-    keywords = []
-    for name in OPTIONS:
+def _with_keywords(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """Holds `**options` to the keywords that it is annotated with, and shows each of them to `help`."""
+    signature = reflection.signature(function)
+    *own, rest = signature.parameters.values()
+    known = get_args(rest.annotation)[0].__annotations__
+    for name, annotation in known.items():
         default = getattr(Options(), name)
         shown = default if isinstance(default, bool | str) else None
-        keywords.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=shown))
-    function.__signature__ = signature.replace(parameters=own + keywords)  # type: ignore[attr-defined]
-    return function
+        own.append(reflection.Parameter(name, rest.KEYWORD_ONLY, default=shown, annotation=annotation))
+
+    @functools.wraps(function)
+    def checked(*arguments: _Parameters.args, **given: _Parameters.kwargs) -> _Result:
+        for name in given.keys() - {parameter.name for parameter in own}:
+            raise TypeError(f"{function.__name__}() got an unexpected keyword argument '{name}'")
+        return function(*arguments, **given)
+
+    checked.__signature__ = signature.replace(parameters=[*own, rest])  # type: ignore[attr-defined]
+    return checked
 
 
-@_with_every_option
-def convert(source: PathLike, destination: PathLike, *, progress: Progress | None = None, **options: Any) -> Report:
+@_with_keywords
+def convert(
+    source: PathLike,
+    destination: PathLike,
+    *,
+    monitor: Monitor | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[keywords.Converting],
+) -> Report:
     """Convert a checkpoint, as the command does; each keyword is the option of that name.
 
-    `progress(done, total, tensor)` is called from this thread, with counts of bytes. If it raises,
-    the conversion stops. On any failure an existing destination is left as it was.
-
+    `monitor(event)` hears of every phase, and `progress(done, total, tensor)` of the bytes written. Both are called
+    from this thread. If either raises, the conversion stops. On any failure an existing destination is left as it was.
     Raises `InputError`, `TensorError`, `OutputError` or `UsageError`.
     """
-    for name in options.keys() - OPTIONS.keys():
-        raise TypeError(f"convert() got an unexpected keyword argument '{name}'")
-    return convert_to(concealed(source), os.fspath(destination), Options.parse(options), progress)
+    with Watch(monitor, progress):
+        return job.run(concealed(source), os.fspath(destination), Options.parse(options))
+
+
+@_with_keywords
+def inspect(source: PathLike, *, monitor: Monitor | None = None, **options: Unpack[keywords.Reading]) -> dict[str, Any]:
+    """What a checkpoint holds, without reading its weights: what the command prints under `--json`.
+
+    Raises `InputError`, `TensorError` or `UsageError`.
+    """
+    from convert.views.overview import overview
+
+    with Watch(monitor):
+        return dict(plain(overview(concealed(source), Options.parse(options), True)))
+
+
+@_with_keywords
+def verify(
+    source: PathLike,
+    output: PathLike | None = None,
+    *,
+    monitor: Monitor | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[keywords.Verifying],
+) -> dict[str, Any]:
+    """Check a file, or compare a conversion with it. Give the keywords that the conversion was given.
+
+    A mismatch makes `["ok"]` false. What cannot be read at all raises `InputError` or `TensorError`.
+    """
+    from convert.checking.verify import verify
+
+    place = None if output is None else concealed(output)
+    with Watch(monitor, progress):
+        return dict(plain(verify(concealed(source), place, Options.parse(options)).for_json))
+
+
+@_with_keywords
+def diff(
+    a: PathLike,
+    b: PathLike,
+    *,
+    monitor: Monitor | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[keywords.Comparing],
+) -> dict[str, Any]:
+    """How far apart two models are. Errors are relative to `a`.
+
+    Raises `InputError`, `TensorError` or `UsageError`.
+    """
+    from convert.checking.diff import diff
+
+    with Watch(monitor, progress):
+        return dict(plain(diff(concealed(a), concealed(b), Options.parse(options))))
 
 
 class Checkpoint:
@@ -80,39 +146,41 @@ class Checkpoint:
         self.close()
 
 
-def _warn(texts: Iterable[str]) -> None:
+def _warn(texts: Iterable[str], stacklevel: int) -> None:
     for text in texts:
-        warnings.warn(printable(text), stacklevel=3)
+        warnings.warn(printable(text), stacklevel=stacklevel)
 
 
-def open(source: PathLike, *, key: str | None = None, all: bool = False, ema: bool = False) -> Checkpoint:
+@_with_keywords
+def open(source: PathLike, *, monitor: Monitor | None = None, **options: Unpack[keywords.Reading]) -> Checkpoint:
     """List a checkpoint's tensors and metadata without reading its weights.
 
     Raises `InputError` or `TensorError`.
     """
-    options, session = Options.parse({"key": key, "all": all, "ema": ema}), Session()
+    parsed = Options.parse(options)
+    session = Session(ignore_checksums=parsed.ignore_checksums)
     try:
-        with blame(concealed(source)):
-            opened = inputs.open_input(concealed(source), options, session)
+        with Watch(monitor), blame(concealed(source)):
+            opened = inputs.open_input(concealed(source), parsed, session)
             inputs.refuse_unreadable(opened.draft)
             entries = layout.entries_as_stored(opened.draft.weights)
             naming.check_names(entries)
     except BaseException:
         session.close()
         raise
-    _warn(session.warnings + cautions(opened.draft.remarks))
+    _warn(session.warnings + cautions(opened.draft.remarks), stacklevel=4)
     return Checkpoint([entry.tensor for entry in entries], dict(opened.contents.metadata), session.close)
 
 
-def load(source: PathLike) -> Any:
+def load(source: PathLike, *, monitor: Monitor | None = None) -> Any:
     """The saved object, with numpy arrays for tensors and a `Record` for each object of another class.
 
     A file written with `--all` gives the nesting of its original. Any other safetensors or GGUF file
     gives a dict from name to array. Raises `InputError` or `TensorError`.
     """
-    with Session() as session, blame(concealed(source)):
+    with Watch(monitor), Session() as session, blame(concealed(source)):
         result = with_arrays(saved_object(inputs.open_contents(concealed(source), session)), session)
         session.finish_checks()
         session.require_unchanged()
-    _warn(session.warnings)
+    _warn(session.warnings, stacklevel=3)
     return result

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from readers import structure
+from readers import monitor, structure
 from readers.blobs.session import Session
 from readers.errors import InputError, TensorError
 from readers.tensors.foresight import foresee
@@ -56,6 +56,7 @@ def with_arrays(root: Any, session: Session) -> Any:
         raise InputError(tensor.cause, tensor=name)
     session.check_growth(sum(tensor.nbytes for tensor in tensors))
     foresee(tensors, session)
-    for tensor in tensors:
+    for done, tensor in enumerate(tensors):
+        monitor.report(monitor.Event("open", done, len(tensors), tensor.name))
         arrays[str(id(tensor))] = tensor.numpy()
     return structure.restore(structure.describe(root, {int(name): name for name in arrays}), arrays)

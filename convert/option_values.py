@@ -4,9 +4,9 @@ import math
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-from convert.precision.mixes import TypeRequest, parse_type
+from convert.mixes import TypeRequest, parse_type
 from readers.blobs.remote.links import concealed, revealed
 from readers.errors import UsageError
 from readers.metadata import describes_bytes
@@ -14,6 +14,13 @@ from readers.text import size_in
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
 MOST_THREADS = 256
+
+# What the API takes.
+PathLike: TypeAlias = str | os.PathLike[str]
+Strings: TypeAlias = str | Iterable[str]
+Pairs: TypeAlias = Strings | Mapping[str, object]
+Loras: TypeAlias = PathLike | Iterable[PathLike | tuple[PathLike, float]] | Mapping[PathLike, float]
+Type: TypeAlias = object  # whatever prints as a type's name, as torch's types do
 
 
 class Renaming(NamedTuple):

@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
-from enum import Flag, auto
+from enum import Enum, Flag, auto
 from pathlib import Path
-from typing import Annotated, Any, Self, get_args
+from typing import Annotated, Any, NamedTuple, Self, get_args
 
 from convert import option_values as values
+from convert.budget import Budget, parse_budget
+from convert.mixes import REQUESTS, TypeRequest
 from convert.models import tied_names
 from convert.models.parts import DIFFUSION, JOINABLE, PARTS
 from convert.option_values import LoraFile, Renaming, TypeRule
-from convert.precision.fit.budget import Budget, parse_budget
-from convert.precision.mixes import REQUESTS, TypeRequest
-from convert.targets.known import AUTO, TARGETS
 from readers.blobs.remote.links import concealed
 from readers.errors import UsageError
 from readers.schemes.scheme import Dialect
@@ -30,20 +29,52 @@ class Group(Flag):
     READING = auto()
 
 
+class Section(Enum):
+    """Of `--help`, in its order."""
+
+    TYPES = "Types"
+    OUTPUT = "Output"
+    TENSORS = "Which tensors"
+    NAMES = "Names"
+    DIFFUSION = "Diffusion models"
+    OTHER = "Other options"
+
+
+class Place(NamedTuple):
+    group: Group
+    section: Section
+
+
+_SUBTREE = Place(Group.SUBTREE, Section.TENSORS)
+_TENSORS = Place(Group.CONTENT, Section.TENSORS)
+_NAMES = Place(Group.CONTENT, Section.NAMES)
+_TYPES = Place(Group.CONTENT, Section.TYPES)
+_DIFFUSION = Place(Group.CONTENT, Section.DIFFUSION)
+_WRITING = Place(Group.WRITING, Section.OUTPUT)
+_READING = Place(Group.READING, Section.OTHER)
+RUNNING = Place(Group.RUNNING, Section.OTHER)
+
+
 @dataclass(frozen=True)
 class Option:
-    """The flag is the field's name, with dashes. One that takes no `value` is a switch."""
+    """One flag and keyword. The flag is the field's name, with dashes. One that takes no `value` is a switch."""
 
-    group: Group
+    place: Place
     help: str
     value: str | None = None  # what help calls it
     parse: Callable[[Any], Any] = lambda typed: typed
     _: KW_ONLY
-    flags: tuple[str, ...] = ()  # all its spellings, if not just that one
+    flags: tuple[str, ...] = ()  # the spellings that the parser knows, if not just that one
+    aliases: tuple[str, ...] = ()  # those of other tools, which are rewritten first
     typed_as: Any = str  # on the command line; a list makes it repeatable
+    accepts: str = "str"  # the keyword's type, in the names of `option_values`
     choices: Collection[str] = ()  # for completion
     is_input: bool = False  # a file that is read
     changes_output: bool = True  # so one that is forgotten makes a batch convert again, and never skip wrongly
+
+    @property
+    def group(self) -> Group:
+        return self.place.group
 
     def with_paths(self, value: Any, change: Callable[[str], Any]) -> Any:
         """An input's parsed value, with each path in it changed."""
@@ -52,177 +83,134 @@ class Option:
         return change(value)
 
 
-def _repeatable(group: Group, help: str, value: str, parse: Callable[[Any], Any] = values.strings) -> Option:
-    return Option(group, f"{help} Repeatable.", value, parse, typed_as=list[str])
+def _repeatable(
+    place: Place, help: str, value: str, parse: Callable[[Any], Any] = values.strings, **more: Any
+) -> Option:
+    more = {"accepts": "Strings" if parse is values.strings else "Pairs"} | more
+    return Option(place, f"{help} Repeatable.", value, parse, typed_as=list[str], **more)
 
 
-def _input(help: str, flags: tuple[str, ...] = ()) -> Option:
-    return Option(Group.CONTENT, help, "FILE", concealed, flags=flags, is_input=True)
+def _input(place: Place, help: str, **more: Any) -> Option:
+    return Option(place, help, "FILE", concealed, accepts="PathLike", is_input=True, **more)
+
+
+def _component(part: str, *aliases: str) -> Option:
+    return _input(_DIFFUSION, f"Join this {part} into the output.", flags=(f"--{part}",), aliases=aliases)
+
+
+def one_of(place: Place, help: str, value: str, flag: str, choices: Collection[str], **more: Any) -> Option:
+    return Option(place, help, value, values.one_of(flag, choices), choices=tuple(map(str, choices)), **more)
 
 
 def _part(typed: str) -> str:
     return DIFFUSION if typed.lower() in ("unet", "transformer", "dit") else values.one_of("--only", PARTS)(typed)
 
 
-def _component(part: str) -> Option:
-    return _input(f"Join this {part} into the output.", flags=(f"--{part}",))
-
-
-FOLDER = "folder"
+FOLDER, AUTO = "folder", "auto"
+TARGET_NAMES = (AUTO, "sd.cpp", "comfyui", "none")
 _TO_NAMES = (*(format.name.lower() for format in FORMATS), FOLDER)
-_TARGET_NAMES = (AUTO, *TARGETS)
+
+_TIED = "Store tied weights under one name, or under all. Default: all, and once in a model folder."
+_TYPE = f"Store floating-point tensors as: {', '.join(REQUESTS)}. Default: keep."
+_FIT = "Choose the best types for a file of at most 6GB, 5.5GiB or 4.5bpw."
+_RULES = "Types by name; the first match wins over --type."
+_TARGET = (
+    "Whose rules to apply: auto, sd.cpp, comfyui or none. For a known model going to GGUF, auto writes the file that "
+    "both load; with the type of a quantized layer, it is comfyui."
+)
+_LORA = "Merge this LoRA in, or a PEFT folder."
+_TOKENIZER = "Store this tokenizer in a UMT5, Gemma or Mistral encoder, where ComfyUI looks for it."
+_TO = "The format, where no suffix gives it: safetensors, gguf, or folder for a Hugging Face model folder."
+_SHARDS = "Write safetensors shards of at most this size, and an index."
+_THREADS = "Worker threads. Default: one for each core, up to 8."
+_DIALECT = f"Whose quantized layers IN has, where it does not tell: {', '.join(Dialect)}."
 
 
 @dataclass(frozen=True)
 class Options:
     """What was asked for, parsed and checked before any file is opened."""
 
-    key: Annotated[str | None, Option(Group.SUBTREE, "Take this dotted subtree.", "PATH")] = None
+    key: Annotated[str | None, Option(_SUBTREE, "Take this dotted subtree.", "PATH")] = None
     all: Annotated[
-        bool, Option(Group.SUBTREE, "Take every tensor; a conversion keeps the nesting and plain values too.")
+        bool, Option(_SUBTREE, "Take every tensor; a conversion keeps the nesting and plain values too.")
     ] = False
-    ema: Annotated[bool, Option(Group.SUBTREE, "Take the EMA weights.")] = False
+    ema: Annotated[bool, Option(_SUBTREE, "Take the EMA weights.")] = False
 
-    include: Annotated[tuple[str, ...], _repeatable(Group.CONTENT, "Take only names that match.", "GLOB")] = ()
-    exclude: Annotated[tuple[str, ...], _repeatable(Group.CONTENT, "Leave out names that match.", "GLOB")] = ()
-    strip_prefix: Annotated[
-        tuple[str, ...], _repeatable(Group.CONTENT, "Remove this from the start of names.", "PREFIX")
-    ] = ()
+    include: Annotated[tuple[str, ...], _repeatable(_TENSORS, "Take only names that match.", "GLOB")] = ()
+    exclude: Annotated[tuple[str, ...], _repeatable(_TENSORS, "Leave out names that match.", "GLOB")] = ()
+    strip_prefix: Annotated[tuple[str, ...], _repeatable(_NAMES, "Remove this from the start of names.", "PREFIX")] = ()
     rename: Annotated[
-        tuple[Renaming, ...], _repeatable(Group.CONTENT, "Then replace within names.", "REGEX=TEXT", values.renamings)
+        tuple[Renaming, ...], _repeatable(_NAMES, "Then replace within names.", "REGEX=TEXT", values.renamings)
     ] = ()
-    add_prefix: Annotated[str | None, Option(Group.CONTENT, "Then put this before names.", "PREFIX")] = None
-    tied: Annotated[
-        tied_names.Tied | None,
-        Option(
-            Group.CONTENT,
-            "Store tied weights under one name, or under all. Default: all, and once in a model folder.",
-            "once|all",
-            values.one_of("--tied", tied_names.TYPED),
-            choices=tied_names.TYPED,
-        ),
-    ] = None
+    add_prefix: Annotated[str | None, Option(_NAMES, "Then put this before names.", "PREFIX")] = None
+    tied: Annotated[tied_names.Tied | None, one_of(_TENSORS, _TIED, "once|all", "--tied", tied_names.TYPED)] = None
+
     type: Annotated[
         TypeRequest | None,
         Option(
-            Group.CONTENT,
-            f"Store floating-point tensors as: {', '.join(REQUESTS)}. Default: keep.",
+            _TYPES,
+            _TYPE,
             "TYPE",
             values.type_request,
             flags=("--type", "--dtype"),
+            aliases=("-t",),
+            accepts="Type",
             choices=REQUESTS,
         ),
     ] = None
-    fit: Annotated[
-        Budget | None,
-        Option(
-            Group.CONTENT, "Choose the best types for a file of at most 6GB, 5.5GiB or 4.5bpw.", "SIZE", parse_budget
-        ),
-    ] = None
-    like: Annotated[str | None, _input("Give each weight the type that it has in this file.")] = None
+    fit: Annotated[Budget | None, Option(_TYPES, _FIT, "SIZE", parse_budget, accepts="str | float")] = None
+    like: Annotated[str | None, _input(_TYPES, "Give each weight the type that it has in this file.")] = None
     tensor_type_rules: Annotated[
         tuple[TypeRule, ...],
-        _repeatable(
-            Group.CONTENT, "Types by name; the first match wins over --type.", "REGEX=TYPE,...", values.type_rules
-        ),
+        _repeatable(_TYPES, _RULES, "REGEX=TYPE,...", values.type_rules, aliases=("--tensor-type",)),
     ] = ()
-    target: Annotated[
-        str,
-        Option(
-            Group.CONTENT,
-            "Whose rules to apply: auto, sd.cpp, comfyui or none. "
-            "For a known model going to GGUF, auto writes the file that both load; "
-            "with the type of a quantized layer, it is comfyui.",
-            "TARGET",
-            values.one_of("--target", _TARGET_NAMES),
-            choices=_TARGET_NAMES,
-        ),
-    ] = AUTO
+    target: Annotated[str, one_of(_DIFFUSION, _TARGET, "TARGET", "--target", TARGET_NAMES)] = AUTO
     vae: Annotated[str | None, _component("vae")] = None
-    clip_l: Annotated[str | None, _component("clip_l")] = None
-    clip_g: Annotated[str | None, _component("clip_g")] = None
+    clip_l: Annotated[str | None, _component("clip_l", "--clip-l")] = None
+    clip_g: Annotated[str | None, _component("clip_g", "--clip-g")] = None
     t5xxl: Annotated[str | None, _component("t5xxl")] = None
-    llm: Annotated[str | None, _component("llm")] = None
+    llm: Annotated[str | None, _component("llm", "--qwen2vl")] = None
     lora: Annotated[
         tuple[LoraFile, ...],
-        Option(
-            Group.CONTENT,
-            "Merge this LoRA in, or a PEFT folder. Repeatable.",
-            "FILE[:STRENGTH]",
-            values.lora_files,
-            typed_as=list[str],
-            is_input=True,
-        ),
+        _repeatable(_DIFFUSION, _LORA, "FILE[:STRENGTH]", values.lora_files, accepts="Loras", is_input=True),
     ] = ()
     only: Annotated[
-        str | None,
-        Option(
-            Group.CONTENT,
-            f"Extract one component: {', '.join(PARTS)}.",
-            "PART",
-            _part,
-            choices=PARTS,
-        ),
+        str | None, Option(_DIFFUSION, f"Extract one component: {', '.join(PARTS)}.", "PART", _part, choices=PARTS)
     ] = None
-    imatrix: Annotated[str | None, _input("An importance matrix for the quantizers (.dat or GGUF).")] = None
+    imatrix: Annotated[
+        str | None, _input(_TYPES, "An importance matrix for the quantizers (.dat or GGUF).", aliases=("--imat-in",))
+    ] = None
     imatrix_prefix: Annotated[
-        str | None, Option(Group.CONTENT, "Whose entries to take, where the matrix holds several models'.", "PREFIX")
+        str | None, Option(_TYPES, "Whose entries to take, where the matrix holds several models'.", "PREFIX")
     ] = None
-    tokenizer: Annotated[
-        str | None, _input("Store this tokenizer in a UMT5, Gemma or Mistral encoder, where ComfyUI looks for it.")
-    ] = None
+    tokenizer: Annotated[str | None, _input(_DIFFUSION, _TOKENIZER)] = None
 
-    to: Annotated[
-        str | None,
-        Option(
-            Group.WRITING,
-            "The format, where no suffix gives it: safetensors, gguf, or folder for a Hugging Face model folder.",
-            "FORMAT",
-            values.one_of("--to", _TO_NAMES),
-            choices=_TO_NAMES,
-            changes_output=False,
-        ),
-    ] = None
+    to: Annotated[str | None, one_of(_WRITING, _TO, "FORMAT", "--to", _TO_NAMES, changes_output=False)] = None
     metadata: Annotated[
-        Mapping[str, str], _repeatable(Group.WRITING, "Add a metadata entry.", "KEY=VALUE", values.metadata)
+        Mapping[str, str], _repeatable(_WRITING, "Add a metadata entry.", "KEY=VALUE", values.metadata)
     ] = field(default_factory=dict)
     remove_metadata: Annotated[
-        tuple[str, ...], _repeatable(Group.CONTENT, "Leave out the input's metadata keys that match.", "GLOB")
+        tuple[str, ...],
+        _repeatable(Place(Group.CONTENT, Section.OUTPUT), "Leave out the input's metadata keys that match.", "GLOB"),
     ] = ()
-    max_shard_size: Annotated[
-        int | None,
-        Option(Group.WRITING, "Write safetensors shards of at most this size, and an index.", "5GB", values.shard_size),
-    ] = None
+    max_shard_size: Annotated[int | None, Option(_WRITING, _SHARDS, "5GB", values.shard_size, accepts="str | int")] = (
+        None
+    )
     dry_run: Annotated[
-        bool, Option(Group.WRITING, "Show the plan and the output's size; write nothing.", changes_output=False)
+        bool, Option(_WRITING, "Show the plan and the output's size; write nothing.", changes_output=False)
     ] = False
     verify: Annotated[
-        bool, Option(Group.WRITING, "Compare the output with the input before it takes its name.", changes_output=False)
+        bool, Option(_WRITING, "Compare the output with the input before it takes its name.", changes_output=False)
     ] = False
-    force: Annotated[bool, Option(Group.WRITING, "Replace an existing output.", changes_output=False)] = False
-
+    force: Annotated[
+        bool, Option(_WRITING, "Replace an existing output.", aliases=("-f", "--overwrite"), changes_output=False)
+    ] = False
     threads: Annotated[
         int | None,
-        Option(
-            Group.RUNNING,
-            "Worker threads. Default: one for each core, up to 8.",
-            "N",
-            values.thread_count,
-            typed_as=int,
-            changes_output=False,
-        ),
+        Option(RUNNING, _THREADS, "N", values.thread_count, typed_as=int, accepts="int", changes_output=False),
     ] = None
-    dialect: Annotated[
-        Dialect | None,
-        Option(
-            Group.READING,
-            f"Whose quantized layers IN has, where it does not tell: {', '.join(Dialect)}.",
-            "NAME",
-            values.one_of("--dialect", tuple(Dialect)),
-            choices=tuple(map(str, Dialect)),
-        ),
-    ] = None
-    ignore_checksums: Annotated[bool, Option(Group.READING, "Go on after a bad checksum, with a warning.")] = False
+    dialect: Annotated[Dialect | None, one_of(_READING, _DIALECT, "NAME", "--dialect", tuple(Dialect))] = None
+    ignore_checksums: Annotated[bool, Option(_READING, "Go on after a bad checksum, with a warning.")] = False
 
     @classmethod
     def parse(cls, typed: Mapping[str, Any]) -> Self:

@@ -70,5 +70,5 @@ class Report:
     files_left_behind: list[FileLeftBehind] = field(default_factory=list)
 
 
-def left_behind(left: LeftOut) -> LeftBehind:
-    return LeftBehind(left.name, left.tensors, left.nbytes, left.reason)
+def left_behind(left: LeftOut, label: str = "") -> LeftBehind:
+    return LeftBehind(label + left.name, left.tensors, left.nbytes, left.reason)

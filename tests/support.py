@@ -19,10 +19,11 @@ from safetensors.torch import load as load_safetensors
 import convert
 from readers.tensors.dtypes import BY_NUMPY_NAME
 from readers.tensors.tensor import TensorStorage
-from writers.encodings.rows import ENCODINGS, encoding_of
+from writers.encodings.guide import Guide
+from writers.encodings.known import ENCODINGS, encoding_of
 
 QUANTIZED = [encoding.dtype for encoding in ENCODINGS if encoding.dtype.is_quantized]
-SEARCHED = [encoding.dtype for encoding in ENCODINGS if encoding.takes_importance]
+SEARCHED = [encoding.dtype for encoding in ENCODINGS if encoding.takes_importance and not encoding.scheme]
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "convert"]
 ENVIRONMENT = {"PYTHONPATH": str(ROOT)}
@@ -153,7 +154,7 @@ def storage(array, dtype=None):
 
 
 def encoded(tensor, dtype, compiled=True, importance=None):
-    (only,) = encoding_of(dtype).encode(tensor, compiled, importance)
+    (only,) = encoding_of(dtype).encode(tensor, compiled, importance and Guide(importance))
     return only
 
 

@@ -1,183 +1,167 @@
-"""Writing an output, whole or in shards, so that nothing is ever lost or left half written."""
+"""Writing an output, whole or not at all: a file, a set of shards or a folder."""
 
 import contextlib
-import errno
-import functools
 import os
-import re
-import shutil
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple, TypeAlias
 
 from readers.blobs.spill import Room
-from readers.errors import OutputError
-from readers.text import size_text
-from writers import replacement, stream
-from writers.encodings.encode import watching_for_zeros
+from readers.errors import OutputError, blame
+from readers.text import counted, size_text
+from writers import disk, stream
+from writers.address_space import spare_bytes
+from writers.exchange import Exchange
 from writers.formats.layout import Layout
-from writers.formats.safetensors_file import index_path
-from writers.staging import Staging, flush_file, inherit_access, lock_path, partial_path, signals_held
-from writers.workers import Progress
+from writers.staging import flush_file, inherit_access, signals_held
 
-FAT32_BYTES = (1 << 32) - 1
-_TEMPORARY = "a temporary copy of compressed, rearranged or sparse input"
+REOPENING_BYTES_A_TENSOR = 800  # with the next, a fifth above what safetensors takes for 480,000
+REOPENING_HEADER_COPIES = 4
 
-
-def _shards_beside(path: Path, hidden: bool = False) -> list[Path]:
-    pattern = rf"{re.escape(path.stem)}-\d{{5}}-of-\d{{5}}{re.escape(path.suffix)}"
-    pattern = rf"\.{pattern}\.partial" if hidden else pattern
-    return [path.with_name(name) for name in sorted(os.listdir(path.parent)) if re.fullmatch(pattern, name)]
+Approve: TypeAlias = Callable[[Mapping[Path, Path]], None]  # is told where each new file is for now
 
 
-def existing(path: Path, sharded: bool) -> list[Path]:
-    """The files of an earlier output at `path`: the whole file, or an index and its shards."""
-    found = [old for old in (index_path(path), path) if os.path.lexists(old)]
-    if (sharded or index_path(path) in found) and os.path.isdir(path.parent):
-        found += _shards_beside(path)
-    return found
+class Destination(NamedTuple):
+    """The path of a file, beside which any shards go; or that of a folder."""
+
+    path: Path
+    is_folder: bool = False
+
+    @property
+    def folder(self) -> Path:
+        return self.path if self.is_folder else self.path.parent
+
+    def exchanges(self) -> list[Exchange]:
+        """The first is the one to use. A new folder is made beside its place, and then renamed."""
+        inside = [Exchange(self.path / "convert")] if self.is_folder and os.path.isdir(self.path) else []
+        return [*inside, Exchange(self.path)] if self.path.name else inside
+
+    def recover(self) -> None:
+        """Clear up after a run that was killed, so that there is one whole output or none."""
+        for exchange in self.exchanges():
+            exchange.recover(self.path)
 
 
-class MissingFolderError(OutputError):
-    """The output's folder does not exist."""
+@dataclass(frozen=True)
+class Output:
+    """All the files that one conversion makes, and what it may replace.
 
-
-def check_destination(path: Path, new: Iterable[Path], inputs: Iterable[os.stat_result], force: bool) -> list[Path]:
-    """Refuse what cannot or may not be written. Gives the files that would be replaced."""
-    new = list(new)
-    if not os.path.isdir(path.parent):
-        raise MissingFolderError(f"the folder {path.parent} does not exist; create it first", path=str(path))
-    old = existing(path, len(new) > 1)
-    read = {(status.st_dev, status.st_ino) for status in inputs}
-    for file in (*old, *map(partial_path, (path, *new)), lock_path(path)):
-        if os.path.isdir(file):
-            raise OutputError("it is a folder; give the name of a file", path=str(file))
-        if os.path.exists(file) and ((status := file.stat()).st_dev, status.st_ino) in read:
-            raise OutputError("it is also an input; choose another name for the output", path=str(file))
-        if os.path.exists(file) and not os.path.isfile(file):
-            raise OutputError("it is not a regular file; choose another name", path=str(file))
-    if old and not force:
-        raise OutputError("it exists already; pass --force to replace it", path=str(old[0]))
-    return old
-
-
-def check_space(path: Path, nbytes: int, temporary: Room | None = None) -> None:
-    """`temporary` is what reading the input will take while the output is written."""
-    beside = 0
-    if temporary and temporary.nbytes:
-        if os.stat(temporary.folder).st_dev == os.stat(path.parent).st_dev:
-            beside = temporary.nbytes
-        elif (free := _free_bytes(temporary.folder)) < temporary.nbytes:
-            raise OutputError(
-                f"not enough disk space: {_TEMPORARY} needs {size_text(temporary.nbytes)}, and {size_text(free)} is "
-                "free; free some, or create the output's folder first, so that the copy goes there",
-                path=str(temporary.folder),
-            )
-    if (free := _free_bytes(path.parent)) < nbytes + beside:
-        share = f" ({size_text(beside)} of that for {_TEMPORARY})" if beside else ""
-        raise OutputError(
-            f"not enough disk space: it needs {size_text(nbytes + beside)}{share}, and {size_text(free)} is free; "
-            "free some, choose another disk or a smaller --type",
-            path=str(path),
-        )
-
-
-def _free_bytes(folder: Path) -> int:
-    usage = shutil.disk_usage(folder)
-    return usage.free if usage.total else sys.maxsize  # some network file systems report no sizes at all
-
-
-def write(
-    path: Path,
-    files: dict[Path, Layout],
-    inputs: list[os.stat_result],
-    *,
-    force: bool,
-    threads: int | None,
-    progress: Progress | None,
-    approve: Callable[[list[Path]], None],
-    temporary: Room | None = None,
-) -> list[str]:
-    """Gives warnings for the report.
-
-    `approve` sees the finished partial files that hold tensors, and may raise to keep the old output.
+    `rivals` lists the files that a loader would mistake for some of the `weights`, and that must go too.
+    A small file that has its bytes already is left alone.
     """
-    tensors = [tensor for layout in files.values() for tensor, _ in layout.placed]
-    total = sum(tensor.nbytes for tensor in tensors)
-    before = 0
 
-    def report(done: int, _: int, tensor: str) -> None:
-        if progress:
-            progress(before + done, total, tensor)
+    destination: Destination
+    weights: Mapping[Path, Layout]
+    small_files: Mapping[Path, Layout] = field(default_factory=dict)
+    rivals: Callable[[], list[Path]] = list
+    may_replace: Callable[[Path], bool] = lambda _: False
+    inputs: Sequence[os.stat_result] = ()
+    temporary: Room | None = None
 
+    @property
+    def files(self) -> dict[Path, Layout]:
+        """Weights come last, since nothing loads without them."""
+        return {**self.small_files, **self.weights}
+
+
+def _require_folder_or_absent(folder: Path) -> None:
+    if not os.path.isdir(place := disk.nearest_existing(folder)):
+        raise OutputError("it is no folder, so the output cannot go into it; choose another name", path=str(place))
+
+
+@contextlib.contextmanager
+def _made_folders(folder: Path) -> Iterator[None]:
+    """Make a folder and those above it. After a failure, those that were made go again if they are empty."""
+    absent = [place for place in (folder, *folder.parents) if not os.path.lexists(place)]
     try:
-        check_destination(path, files, inputs, force or replacement.is_unsettled(path))
-        with Staging(path) as staging:
-            _claim(staging, path, sharded=len(files) > 1)
-            replaces = bool(check_destination(path, files, inputs, force))
-            check_space(path, sum(layout.nbytes for layout in files.values()), temporary)
-            with watching_for_zeros(tensors) as warnings:
-                for file, layout in files.items():
-                    partial = staging.create(file, private=replaces)
-                    stream.fill(partial, layout, threads, report)
-                    before += sum(tensor.nbytes for tensor, _ in layout.placed)
-                    if partial.stat().st_size != layout.nbytes or not layout.check(partial):
-                        raise OutputError("it does not read back as written; check the disk", path=str(file))
-            if replaces:  # otherwise a power cut loses nothing that the input does not hold
-                _flush(files)
-            approve([partial_path(file) for file, layout in files.items() if layout.placed])
-            with signals_held():
-                old = check_destination(path, files, inputs, force)
-                if old and not replaces:
-                    _flush(files)
-                for file in files:
-                    inherit_access(file, old)
-                replacement.replace(path, list(files), old, functools.partial(existing, path, sharded=True))
-    except OSError as error:
-        raise OutputError(why_unwritten(error, path, files), path=str(path)) from None
-    return warnings
+        if absent:
+            os.makedirs(folder, exist_ok=True)
+        yield
+    except BaseException:
+        for place in absent:
+            with contextlib.suppress(OSError):
+                place.rmdir()
+        raise
 
 
-def recover(path: Path) -> None:
-    """Settle a replacement that was killed, so that `existing` sees one whole output or none."""
-    if replacement.is_unsettled(path):
-        with Staging(path) as staging:
-            _claim(staging, path, sharded=True)
+def _refuse_inputs(output: Output, paths: Sequence[Path]) -> None:
+    read = {(status.st_dev, status.st_ino) for status in output.inputs}
+    for path in filter(os.path.exists, paths):
+        if ((status := path.stat()).st_dev, status.st_ino) in read:
+            raise OutputError("it is also an input; choose another name for the output", path=str(path))
 
 
-def _claim(staging: Staging, path: Path, sharded: bool) -> None:
-    """Take the lock, and clear up after a killed run."""
-    was_locked = os.path.lexists(lock_path(path))
-    staging.claim()
-    if replacement.is_unsettled(path):
-        with signals_held():
-            replacement.settle(path, functools.partial(existing, path, sharded=True))
-    if was_locked or sharded:  # listing a large folder for each small output would be slow
-        for abandoned in (partial_path(path), partial_path(index_path(path)), *_shards_beside(path, hidden=True)):
-            abandoned.unlink(missing_ok=True)
+def _changes(output: Output) -> tuple[dict[Path, Layout], list[Path]]:
+    """The files to write, and those that they replace, weights first. Refuses what cannot or may not be written."""
+    for folder in dict.fromkeys(path.parent for path in output.files):
+        _require_folder_or_absent(folder)
+    new = {path: layout for path, layout in output.files.items() if path in output.weights or not layout.is_in(path)}
+    old = list(dict.fromkeys([*output.rivals(), *filter(os.path.lexists, reversed(new))]))
+    for path in filter(os.path.exists, old):
+        if not path.is_file():
+            what = "a folder" if path.is_dir() else "not a regular file"
+            raise OutputError(f"it is {what}; move it, or choose another name for the output", path=str(path))
+    _refuse_inputs(output, old)
+    if kept := [str(path) for path in old if not output.may_replace(path)]:
+        cause = "it exists already; pass --force to replace it" + (", and also:" if kept[1:] else "")
+        raise OutputError(cause, path=kept[0], choices=kept[1:])
+    return new, old
 
 
-def _flush(files: Iterable[Path]) -> None:
-    for file in files:
-        flush_file(partial_path(file))
+def rehearse(output: Output) -> tuple[dict[Path, Layout], list[Path]]:
+    """Raises what would stop `write` before it began. Gives the files to write, and those that they replace."""
+    new, old = _changes(output)
+    with blame(str(output.destination.path)):
+        disk.require_space(output.destination.folder, sum(each.nbytes for each in new.values()), output.temporary)
+    return new, old
 
 
-def why_unwritten(error: OSError, path: Path, files: dict[Path, Layout]) -> str:
-    sizes = [layout.nbytes for layout in files.values()]
-    if _is_about_file_size(error, path, sizes):
-        limit = "FAT32 holds no file of 4 GiB or more" if max(sizes) > FAT32_BYTES else "see `ulimit -f`"
-        return (
-            f"a file of {size_text(max(sizes))} is too large for this disk or this process ({limit}); "
-            "choose another disk, a smaller --type, or safetensors with --max-shard-size"
+def _require_sound(file: Path, layout: Layout, name: Path) -> None:
+    """The file is reopened by its format's library, which may abort the process if it runs out of memory."""
+    needed = REOPENING_BYTES_A_TENSOR * len(layout.placed) + REOPENING_HEADER_COPIES * len(layout.header)
+    if needed > (spare := spare_bytes()):
+        raise OutputError(
+            f"out of memory: checking a file of {counted(len(layout.placed), 'tensor')} takes about "
+            f"{size_text(needed)}, and the limit leaves {size_text(spare)}; raise it (`ulimit -v`), or take fewer "
+            "tensors with --include"
         )
-    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-    way_out = "free some disk space, or choose another disk" if is_full else "check the folder and its permissions"
-    return f"cannot be written ({error.strerror or error}); {way_out}"
+    if file.stat().st_size != layout.nbytes or not layout.check(file):
+        raise OutputError("it does not read back as written; check the disk", path=str(name))
 
 
-def _is_about_file_size(error: OSError, path: Path, sizes: list[int]) -> bool:
-    """At FAT32's limit Windows reports a full disk, however much is free."""
-    if error.errno == errno.ENOSPC and max(sizes) > FAT32_BYTES:
-        with contextlib.suppress(OSError):
-            return shutil.disk_usage(path.parent).free >= sum(sizes)
-    return error.errno == errno.EFBIG
+def _commit(output: Output, exchange: Exchange, staged: Mapping[Path, Path]) -> None:
+    destination = output.destination
+    if destination.is_folder and exchange.anchor == destination.path:
+        exchange.staged(destination.path).rename(destination.path)  # which fails if files have appeared there
+        return
+    new, old = _changes(output)
+    if new.keys() != staged.keys():
+        raise OutputError("its files changed meanwhile; run this again", path=str(destination.path))
+    for path, file in staged.items() if old else ():  # otherwise a power cut loses nothing that the input lacks
+        flush_file(file)
+        inherit_access(file, [path] if path in old else old)
+    with signals_held():
+        exchange.commit(list(new), old)
+
+
+def write(output: Output, threads: int | None, approve: Approve) -> None:
+    """`approve` sees the finished files before they take their names, and may raise to leave everything as it was."""
+    destination = output.destination
+    exchange = destination.exchanges()[0]
+    try:
+        _refuse_inputs(output, [exchange.work, exchange.lock])
+        destination.recover()
+        new, old = rehearse(output)
+        with _made_folders(exchange.anchor.parent), exchange.begun(destination.path, is_private=bool(old)):
+            staged = {path: exchange.staged(path) for path in new}
+            for folder in {file.parent for file in staged.values()}:
+                os.makedirs(folder, exist_ok=True)
+            stream.fill({staged[path]: layout for path, layout in new.items()}, threads)
+            for path, layout in new.items():
+                _require_sound(staged[path], layout, path)
+            approve(staged)
+            _commit(output, exchange, staged)
+    except OSError as error:
+        sizes = [layout.nbytes for layout in output.files.values()]
+        raise OutputError(disk.why_unwritten(error, destination.folder, sizes), path=str(destination.path)) from None

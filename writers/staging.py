@@ -1,15 +1,14 @@
-"""Files that are written under a hidden name beside their place, by one writer at a time."""
+"""What keeps files safe while they are replaced: a lock, held signals, flushing and permissions."""
 
 import contextlib
 import errno
-import hashlib
 import os
 import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from readers.errors import OutputError
 
@@ -17,19 +16,8 @@ if sys.platform != "win32":
     import fcntl
 
 
-def hidden_path(path: Path, role: str) -> Path:
-    """Always the same for one path, so the next run finds what a killed one left."""
-    name = os.fsencode(path.name)
-    return path.with_name(f".{path.name if len(name) < 200 else hashlib.sha256(name).hexdigest()}.{role}")
-
-
-def partial_path(path: Path) -> Path:
-    return hidden_path(path, "partial")
-
-
-def lock_path(path: Path) -> Path:
-    """A file of its own: on SMB, a locked file cannot be written through any other descriptor."""
-    return hidden_path(path, "lock")
+class BusyError(OutputError):
+    """Another process is writing the output."""
 
 
 def _lock(descriptor: int, path: Path) -> bool:
@@ -97,10 +85,9 @@ def flush_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
-def inherit_access(file: Path, old: Sequence[Path]) -> None:
-    """Open the partial of `file` to those who could read its namesake, or else every file of the old output."""
-    partial = partial_path(file)
-    statuses = [path.stat() for path in ([file] if file in old else old) if path.exists()]
+def inherit_access(partial: Path, old: Sequence[Path]) -> None:
+    """Open a new file to those who could read every one of the `old`."""
+    statuses = [path.stat() for path in old if path.exists()]
     if not statuses:
         return
     mode = 0o777
@@ -116,44 +103,32 @@ def inherit_access(file: Path, old: Sequence[Path]) -> None:
         partial.chmod(mode)
 
 
-class Staging:
-    """Owns the lock on one output, and its partial files."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._lock = lock_path(path)
-        self._partials: list[Path] = []
-        self._descriptor: int | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def claim(self) -> None:
-        _clear_abandoned(self._lock)
+@contextlib.contextmanager
+def locked(lock: Path, output: Path) -> Iterator[None]:
+    """Keeps other writers out. It is a file of its own: on SMB, a locked file takes no other descriptor's writes."""
+    _clear_abandoned(lock)
+    held = None
+    try:
         with signals_held(), contextlib.suppress(FileExistsError):
-            descriptor = os.open(self._lock, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
-            if _lock(descriptor, self._lock):
-                self._descriptor = descriptor
-                return
+            descriptor = os.open(lock, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+            if _lock(descriptor, lock):
+                held = descriptor
+            else:
+                os.close(descriptor)
+        if held is None:
+            cause = f"another process is writing it; wait for that, or delete {lock.name} if there is none"
+            raise BusyError(cause, path=str(output))
+        yield
+    finally:
+        if held is not None:
+            _release(held, lock)
+
+
+def _release(descriptor: int, lock: Path) -> None:
+    with signals_held():
+        if sys.platform == "win32":  # it cannot delete an open file
             os.close(descriptor)
-        cause = f"another process is writing it; wait for that, or delete {self._lock.name} if there is none"
-        raise OutputError(cause, path=str(self._path))
-
-    def create(self, path: Path, private: bool) -> Path:
-        partial = partial_path(path)
-        self._partials.append(partial)
-        partial.unlink(missing_ok=True)
-        partial.touch(0o600 if private else 0o666, exist_ok=False)
-        return partial
-
-    def __exit__(self, *_: object) -> None:
-        if self._descriptor is None:
-            return
-        with signals_held():
-            if sys.platform == "win32":  # it cannot delete an open file
-                os.close(self._descriptor)
-            for file in (*self._partials, self._lock):
-                with contextlib.suppress(OSError):
-                    file.unlink()
-            if sys.platform != "win32":
-                os.close(self._descriptor)
+        with contextlib.suppress(OSError):
+            lock.unlink()
+        if sys.platform != "win32":
+            os.close(descriptor)

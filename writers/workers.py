@@ -1,16 +1,17 @@
-"""Running a long list of small tasks on threads, with progress reported from the caller's thread."""
+"""Running a long list of small tasks on threads, while the caller's thread reports how far they are."""
 
 import contextlib
+import contextvars
 import os
 import threading
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
+from readers import monitor
 from readers.blobs.remote.waiting import Abandoned, abandoned_on
 from readers.tensors.tensor import CHUNK_VALUES, TensorStorage, chunks
 from writers.address_space import room_for_threads
 
-Progress: TypeAlias = Callable[[int, int, str], object]  # bytes done, bytes in all, the current tensor
 Work: TypeAlias = Callable[[int, int, int], None]  # the tensor's position in the list, start, count
 
 MOST_THREADS = 8  # beyond this the disk is the limit, and each thread holds a few megabytes
@@ -26,7 +27,7 @@ def for_each_chunk(
     tensors: list[TensorStorage],
     work: Work,
     threads: int | None,
-    progress: Progress | None,
+    phase: monitor.Phase,
     chunk_values: Callable[[TensorStorage], int] = lambda _: CHUNK_VALUES,
 ) -> None:
     """Call `work` for every chunk. Of several failures, the one earliest in the list is raised."""
@@ -39,8 +40,7 @@ def for_each_chunk(
     done, current = 0, ""
 
     def report() -> None:
-        if progress:
-            progress(done, total, current)
+        monitor.report(monitor.Event(phase, done, total, current))
 
     def run(after_each: Callable[[], None] | None = None) -> None:
         nonlocal done, current
@@ -68,7 +68,7 @@ def for_each_chunk(
     # Threads only fight over the GIL when the chunks are tiny.
     is_serial = total < THREADED_BYTES or total < len(tensors) * SMALL_TENSOR_BYTES or threads == 1
     with room_for_threads(0 if is_serial else threads or min(cores(), MOST_THREADS)) as count:
-        pool = [threading.Thread(target=run, daemon=True) for _ in range(count)]
+        pool = [threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True) for _ in range(count)]
         try:
             with contextlib.suppress(RuntimeError):  # the system allows no more, and those that started will do
                 for thread in pool:
@@ -77,7 +77,7 @@ def for_each_chunk(
             if not started:
                 run(report)
             for _ in started:
-                while not finished.acquire(timeout=0.1):
+                while not finished.acquire(timeout=monitor.PULSE_SECONDS):
                     report()
         finally:
             stop.set()

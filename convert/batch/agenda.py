@@ -2,19 +2,22 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os.path import realpath
 from pathlib import Path
 from typing import NamedTuple
 
 from convert.batch import stamp
 from convert.batch.task import Outcome
-from convert.batch.walk import FoundModel, find_models
+from convert.folders import names
+from convert.folders.plan import check_options
+from convert.folders.source import is_model_folder
+from convert.mirror import FoundModel, find_model_folders, find_models
+from convert.options import FOLDER, Options
 from readers.errors import InputError, OutputError
 from readers.text import quoted
-from writers import output
 from writers.formats.format import Format
-from writers.formats.safetensors_file import index_path
+from writers.formats.safetensors_file import files_at, index_path
 
 
 class Agenda(NamedTuple):
@@ -31,7 +34,7 @@ def _is_in_place(model: FoundModel, place: Path) -> bool:
     return realpath(model.source) in (realpath(place), realpath(index_path(place)))
 
 
-def refuse_shared_outputs(places: Mapping[FoundModel, Path]) -> None:
+def _refuse_shared_outputs(places: Mapping[FoundModel, Path]) -> None:
     sharing: dict[str, list[str]] = defaultdict(list)
     for model, place in places.items():
         sharing[os.path.normcase(_resolved(place))].append(quoted(model.source))
@@ -41,32 +44,58 @@ def refuse_shared_outputs(places: Mapping[FoundModel, Path]) -> None:
         raise OutputError(cause, choices=clashes)
 
 
-def over_an_input(model: FoundModel, place: Path) -> Outcome:
-    reason = f"{place} is an input, which is never replaced; choose another --out-dir"
-    return Outcome(model.source, str(place), "failed", reason)
+def _sparing(inputs: Iterable[object], places: Mapping[FoundModel, Path], refused: list[Outcome]) -> Agenda:
+    """Less the models whose outputs would replace one of the inputs."""
+    agenda, real = Agenda({}, refused), {realpath(file) for file in inputs if isinstance(file, Path)}
+    for model, place in places.items():
+        if any(realpath(file) in real for file in (place, *files_at(place, sharded=False))):
+            reason = f"{place} is an input, which is never replaced; choose another --out-dir"
+            agenda.refused.append(Outcome(model.source, str(place), "failed", reason))
+        else:
+            agenda.places[model] = place
+    return agenda
 
 
-def make_agenda(sources: Sequence[str], folder: Path, format: Format) -> Agenda:
+def _of_files(sources: Sequence[str], folder: Path, format: Format) -> Agenda:
     models = find_models(sources, folder)
     found = {model: model.output(folder, format) for model in models if not model.failure}
     if not models:
         raise InputError("no checkpoints were found there", path=", ".join(sources))
     elsewhere = {model: place for model, place in found.items() if not _is_in_place(model, place)}
-    refuse_shared_outputs(elsewhere)
+    _refuse_shared_outputs(elsewhere)
     # Where the mirror is the source folder, the walk also finds the last run's outputs.
     wanted = set(map(_resolved, elsewhere.values()))
     in_place = {
         model: place
         for model, place in found.items()
-        if model not in elsewhere and not (_resolved(place) in wanted and stamp.read(place))
+        if model not in elsewhere and not (_resolved(place) in wanted and stamp.read(files_at(place, sharded=False)[0]))
     }
     reason = "it is in its output's place, and an input is never replaced"
-    agenda = Agenda({}, [Outcome(model.source, str(place), "skipped", reason) for model, place in in_place.items()])
-    agenda.refused.extend(Outcome(model.source, "", "failed", model.failure) for model in models if model.failure)
-    inputs = {realpath(file) for model in (*elsewhere, *in_place) for file in model.files if isinstance(file, Path)}
-    for model, place in elsewhere.items():
-        if any(realpath(file) in inputs for file in (place, *output.existing(place, sharded=False))):
-            agenda.refused.append(over_an_input(model, place))
-        else:
-            agenda.places[model] = place
-    return agenda
+    refused = [Outcome(model.source, str(place), "skipped", reason) for model, place in in_place.items()]
+    refused += (Outcome(model.source, "", "failed", model.failure) for model in models if model.failure)
+    return _sparing((file for model in (*elsewhere, *in_place) for file in model.files), elsewhere, refused)
+
+
+def _of_folders(sources: Sequence[str], mirror: Path) -> Agenda:
+    folders, loose = find_model_folders(sources, mirror)
+    if not folders:
+        cause = "no model folders were found there; for single checkpoints, pass --to safetensors"
+        raise InputError(cause, path=", ".join(sources))
+    places = {model: mirror / model.stem for model in folders}
+    _refuse_shared_outputs(places)
+    reason = "it is in no model folder; --to safetensors converts it"
+    refused = [Outcome(source, "", "skipped", reason) for source in loose]
+    return _sparing((Path(model.source) for model in folders), places, refused)
+
+
+def make_agenda(sources: Sequence[str], mirror: Path, options: Options) -> Agenda:
+    if options.to == FOLDER:
+        check_options(options)
+        return _of_folders(sources, mirror)
+    return _of_files(sources, mirror, options.format_for(Path(f"model.{options.to}")))
+
+
+def is_from_a_model_folder(outcome: Outcome) -> bool:
+    """Whether `--to folder` would have given it its config."""
+    source = Path(outcome.source)
+    return is_model_folder(source) or bool(names.parse(source.name) and is_model_folder(source.parent))

@@ -14,8 +14,8 @@ from convert.batch.task import Outcome, Start, convert_one
 from convert.options import OPTIONS
 from readers.blobs.remote.links import absolute
 from readers.errors import OutputError, StillRunningError, UsageError
+from readers.monitor import Monitor
 from readers.text import listed
-from writers.workers import Progress
 
 ANSWER_SECONDS = 10
 STOP_SECONDS = 10
@@ -33,7 +33,6 @@ def _convert_on_worker(batch: str, source: str, place: str, typed: Mapping[str, 
 
     _running_batches.append(batch)
     try:
-        go_on()
         return convert_one(source, place, typed, go_on)
     finally:
         _running_batches.remove(batch)
@@ -107,7 +106,7 @@ def on_cluster(address: str, typed: Mapping[str, Any]) -> Iterator[Start]:
         _require_package(client, address)
         executor = client.get_executor(pure=False)
 
-        def start(source: str, place: Path, progress: Progress) -> Future[Outcome]:
+        def start(source: str, place: Path, monitor: Monitor) -> Future[Outcome]:
             arguments = batch, absolute(source), os.path.abspath(place), {**typed, **inputs}
             future: Future[Outcome] = executor.submit(_convert_on_worker, *arguments)
             return future

@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from convert.batch.agenda import make_agenda
-from convert.batch.folder_agenda import make_folder_agenda
 from convert.batch.task import Outcome, Start, convert_one
-from convert.batch.walk import FoundModel
-from convert.options import FOLDER, Options
+from convert.mirror import FoundModel
+from convert.options import Options
 from readers.blobs.remote.waiting import abandoned_on
-from writers.workers import Progress, cores
+from readers.errors import UsageError
+from readers.monitor import Event, report
+from writers.workers import cores
 
 _POLL_SECONDS = 0.1
 
@@ -31,7 +32,7 @@ def _on_threads(count: int, typed: Mapping[str, Any]) -> Iterator[Start]:
     convert = abandoned_on(stop)(convert_one)
     with futures.ThreadPoolExecutor(count) as executor:
         try:
-            yield lambda source, place, progress: executor.submit(convert, source, str(place), typed, progress)
+            yield lambda source, place, monitor: executor.submit(convert, source, str(place), typed, monitor)
         finally:
             stop.set()
 
@@ -47,7 +48,7 @@ def _outcome(future: futures.Future[Outcome], model: FoundModel, place: Path) ->
         return Outcome(model.source, str(place), "failed", f"its worker failed: {error!r}")
 
 
-def _run(places: Mapping[FoundModel, Path], start: Start, at_once: int, progress: Progress) -> list[Outcome]:
+def _run(places: Mapping[FoundModel, Path], start: Start, at_once: int) -> list[Outcome]:
     sizes = {model: model.nbytes for model in places}
     total_bytes, finished_bytes = sum(sizes.values()), 0
     waiting = iter(places)
@@ -56,8 +57,9 @@ def _run(places: Mapping[FoundModel, Path], start: Start, at_once: int, progress
     outcomes: list[Outcome] = []
     stop = threading.Event()
 
-    def watch(model: FoundModel, done: int, total: int, tensor: str) -> None:
-        shares[model] = max(shares.get(model, 0), done / (total or 1))
+    def watch(model: FoundModel, event: Event) -> None:
+        if event.phase in ("write", "verify"):
+            shares[model] = max(shares.get(model, 0), event.done / (event.total or 1))
         if stop.is_set():
             raise _Stopped
 
@@ -72,7 +74,7 @@ def _run(places: Mapping[FoundModel, Path], start: Start, at_once: int, progress
                 shares.pop(model, None)
             partial_bytes = sum(sizes[model] * share for model, share in shares.copy().items())
             current = next((model.source for model in running.values()), "")
-            progress(finished_bytes + int(partial_bytes), total_bytes, current)
+            report(Event("write", finished_bytes + int(partial_bytes), total_bytes, current))
     finally:
         stop.set()
         for future in running:
@@ -83,17 +85,14 @@ def _run(places: Mapping[FoundModel, Path], start: Start, at_once: int, progress
 def run_batch(
     sources: Sequence[str],
     folder: Path,
-    suffix: str,
     typed: Mapping[str, Any],
     jobs: int | None,
     scheduler: str | None,
-    progress: Progress,
 ) -> list[Outcome]:
     options = Options.parse(typed)
-    if suffix == FOLDER:
-        places, refused = make_folder_agenda(sources, folder, options)
-    else:
-        places, refused = make_agenda(sources, folder, options.format_for(Path(f"model.{suffix}")))
+    if not options.to:
+        raise UsageError("a batch needs --to safetensors, --to gguf or --to folder")
+    places, refused = make_agenda(sources, folder, options)
     if scheduler:
         from convert.batch.cluster import on_cluster
 
@@ -103,5 +102,5 @@ def run_batch(
         # One more waits its turn, so that no thread idles while its outcome is collected.
         workers, at_once = _on_threads(threads, typed), threads + 1
     with workers as start:
-        outcomes = _run(places, start, at_once, progress)
+        outcomes = _run(places, start, at_once)
     return sorted(refused + outcomes, key=lambda outcome: outcome.source)

@@ -7,23 +7,22 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from convert.mixes import TypeRequest
 from convert.options import OPTIONS, Options
-from convert.planning.plan import Plan
-from convert.precision.mixes import TypeRequest
+from convert.planning.output import OutputPlan, Part
 from convert.version import VERSION as RELEASE
 from readers.blobs.files import FileBlob
 from readers.blobs.remote.blob import RemoteBlob
 from readers.blobs.session import Session
-from readers.errors import ConvertError, OutputError
+from readers.errors import ConvertError
 from readers.json_text import parse_json
 from readers.opening import paths
-from writers import output
-from writers.formats.safetensors_file import index_path
+from writers.formats.safetensors_file import SMALL_FILES, STAMP
 
-KEY = "ckpt_convert.stamp"
 VERSION = 2
 ENDS_BYTES = 1 << 16
 
@@ -35,18 +34,16 @@ class Stamp(NamedTuple):
     digest: str | None  # of all that decides the output
     place: str | None  # of the way from the output to its source
     inputs: str | None  # of the input files as they were
+    small_files: Mapping[str, str] = {}  # of each as it was written. One that has been edited since is no longer ours
 
-    def as_text(self) -> str:
-        return json.dumps(self._asdict())
+    def as_metadata(self, is_folder: bool) -> dict[str, str]:
+        record = self._asdict()
+        files = {SMALL_FILES: json.dumps(record.pop("small_files"))}
+        return {STAMP: json.dumps(record)} | (files if is_folder else {})
 
     def has_source_of(self, other: "Stamp") -> bool:
         """An input may be replaced in its place, or be moved as it is. Version 1 did not record its source."""
         return self.version == 1 or self.place == other.place or self.inputs == other.inputs
-
-
-def from_another_source(destination: Path) -> OutputError:
-    cause = "it was made from another source; choose another --out-dir, or pass --force to replace it"
-    return OutputError(cause, path=str(destination))
 
 
 def _as_text(value: object) -> str:
@@ -94,37 +91,26 @@ def _way(destination: Path, source: Path) -> str:
         return real.as_posix()
 
 
-def make(plan: Plan, destination: Path, options: Options, session: Session) -> Stamp:
+def make(plan: OutputPlan, part: Part, options: Options, session: Session) -> Stamp:
+    destination = plan.destination.path
     source, member = paths.split_member(plan.source, session)
     inputs = _digest(list(map(_state, session.files.values())), member)
-    listing = [(entry.tensor.name, entry.tensor.dtype.name, entry.tensor.shape) for entry in plan.entries]
+    listing = [(entry.tensor.name, entry.tensor.dtype.name, entry.tensor.shape) for entry in part.plan.entries]
     # Any release may have corrected what it writes.
     digest = _digest(RELEASE, _described(options), inputs, listing)
     way = _way(destination, source) if isinstance(source, Path) else source.store.lasting_name(source.parts) or inputs
     return Stamp(VERSION, digest, _digest(way, member), inputs)
 
 
-def _in_file(path: Path) -> Stamp | None:
+def read(path: Path) -> Stamp | None:
+    """That of a file or a whole set of shards, if it can be read and is of a version that we know."""
     try:
         with Session() as session:
-            text = paths.read_path(os.fspath(path), session).metadata.get(KEY)
-        record = parse_json(text, "its stamp") if isinstance(text, str) else None
+            metadata = paths.read_path(os.fspath(path), session).metadata
+        record, files = (parse_json(str(metadata.get(key, "{}")), key) for key in (STAMP, SMALL_FILES))
     except ConvertError:
         return None
     if not isinstance(record, dict) or record.get("version") not in (1, VERSION):
         return None
-    return Stamp(record["version"], record.get("digest"), record.get("place"), record.get("inputs"))
-
-
-def read(destination: Path) -> Stamp | None:
-    """The stamp of a whole, readable output, if it has one of a version that we know."""
-    first, *_ = output.existing(destination, sharded=False) or [destination]
-    return _in_file(first)
-
-
-def on_first_shard(destination: Path) -> Stamp | None:
-    """That of shards that have lost their index, or one of their number."""
-    if os.path.lexists(destination):  # a whole file is there too, and is not ours to replace on the shards' word
-        return None
-    shards = [file for file in output.existing(destination, sharded=True) if file != index_path(destination)]
-    return _in_file(shards[0]) if shards else None
+    digests = record.get("digest"), record.get("place"), record.get("inputs")
+    return Stamp(record["version"], *digests, files if isinstance(files, dict) else {})

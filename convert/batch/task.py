@@ -1,26 +1,25 @@
 """One model of a batch: converted, or skipped because its output is up to date."""
 
-import time
-from collections.abc import Callable, Mapping
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from convert import job
 from convert.batch import stamp
-from convert.batch.folder_task import convert_folder
 from convert.batch.stamp import Stamp
 from convert.checking.compare import require_match
 from convert.options import FOLDER, Options
-from convert.planning.plan import Plan, make_plan
-from convert.planning.reads import foresee_comparing
+from convert.planning.output import OutputPlan, Part
 from readers.blobs.session import Session
 from readers.errors import ConvertError, InputError, OutputError
+from readers.monitor import Monitor, Watch
 from readers.text import listed
-from writers import output
 from writers.encodings.encode import watching_for_zeros
-from writers.workers import Progress
+from writers.output import Destination
 
 
 @dataclass(frozen=True)
@@ -36,32 +35,63 @@ class Outcome:
 
 
 # Starts a conversion from a source to a place. One that runs elsewhere need not report its progress.
-Start: TypeAlias = Callable[[str, Path, Progress], Future[Outcome]]
+Start: TypeAlias = Callable[[str, Path, Monitor], Future[Outcome]]
 
 
-def _stamped(plan: Plan, record: Stamp) -> Plan:
-    return replace(plan, metadata=plan.metadata | {stamp.KEY: record.as_text()})
+class _Earlier(NamedTuple):
+    """What is at a part's place. It is not whole if its index or one of its shards is lost."""
+
+    files: list[Path]
+    stamp: Stamp | None
+    is_whole: bool
 
 
-def _may_replace(destination: Path, found: Stamp | None, wanted: Stamp, options: Options) -> bool:
-    """Whether there is an earlier output of this source. Refuses what is another's, unless under --force."""
-    if options.force:
-        return True
-    exists = bool(output.existing(destination, sharded=False))
-    if found is None and (exists or options.max_shard_size):
-        found = stamp.on_first_shard(destination)
-    if found is None and exists:
-        raise OutputError("it exists and has no batch stamp; pass --force to replace it", path=str(destination))
-    if found and not found.has_source_of(wanted):
-        raise stamp.from_another_source(destination)
-    return found is not None
+def _earlier(part: Part) -> _Earlier:
+    files = part.earlier()
+    if files and files[0] in (part.path, part.index) and (found := stamp.read(files[0])):
+        return _Earlier(files, found, is_whole=True)
+    # A whole file is not ours to replace on the word of some shards.
+    shards = [] if part.path in files else files
+    return _Earlier(files, next(filter(None, map(stamp.read, shards)), None), is_whole=False)
 
 
-def _is_sound(plan: Plan, destination: Path, options: Options, session: Session, progress: Progress | None) -> bool:
+def _digest(pieces: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.hexdigest()
+
+
+def _stamped(plan: OutputPlan, stamps: Iterable[Stamp]) -> OutputPlan:
+    root, is_folder = plan.destination
+    small_files = {path.relative_to(root).as_posix(): _digest(each.pieces()) for path, each in plan.small_files.items()}
+    parts = [
+        part.with_metadata(record._replace(small_files=small_files).as_metadata(is_folder))
+        for part, record in zip(plan.parts, stamps, strict=True)
+    ]
+    return replace(plan, parts=parts)
+
+
+def _own_files(plan: OutputPlan, earlier: list[_Earlier], stamps: list[Stamp]) -> set[Path]:
+    """Those of an earlier output of this source. Refuses what is another's."""
+    root, own = plan.destination.path, set()
+    for (files, found, _), wanted in zip(earlier, stamps, strict=True):
+        if found is None and files:
+            raise OutputError("it exists and has no batch stamp; pass --force to replace it", path=str(files[0]))
+        if found and not found.has_source_of(wanted):
+            cause = "it was made from another source; choose another --out-dir, or pass --force to replace it"
+            raise OutputError(cause, path=str(root))
+        own.update(files)
+        for path in filter(os.path.isfile, plan.small_files) if found else ():
+            if found and _digest([path.read_bytes()]) == found.small_files.get(path.relative_to(root).as_posix()):
+                own.add(path)
+    return own
+
+
+def _is_sound(plan: OutputPlan, options: Options, session: Session) -> bool:
     """Its stamp says that this release made it, so it must have the very bytes."""
-    foresee_comparing(plan, session)
     try:
-        require_match(plan, plan.files(destination, options.max_shard_size), options.threads, progress)
+        require_match(plan, {}, options.threads, session)
     except (InputError, OutputError):  # if the input is at fault, converting it says so
         return False
     session.finish_checks()
@@ -69,44 +99,39 @@ def _is_sound(plan: Plan, destination: Path, options: Options, session: Session,
     return True
 
 
-def _convert(source: str, place: str, options: Options, progress: Progress | None) -> Outcome:
-    started, destination = time.perf_counter(), Path(place)
+def _convert(source: str, place: str, options: Options) -> Outcome:
+    destination, warnings = Destination(Path(place), is_folder=options.to == FOLDER), []
     if not options.dry_run:
-        output.recover(destination)
+        destination.recover()
     with job.session_for(options, destination) as session:
-        plan = make_plan(source, options.format_for(destination), options, session, whole_set=True)
-        wanted, found = stamp.make(plan, destination, options, session), stamp.read(destination)
-        warnings = []
-        if found and found.digest == wanted.digest:
+        plan = job.plan_output(source, destination, options, session, whole_set=True)
+        stamps = [stamp.make(plan, part, options, session) for part in plan.parts]
+        earlier = list(map(_earlier, plan.parts))
+        found = [each.stamp for each in earlier if each.stamp and each.is_whole]
+        is_current = [each.digest for each in found] == [each.digest for each in stamps]
+        if is_current and all(map(os.path.exists, plan.small_files)):
             if not options.verify:
                 return Outcome(source, place, "skipped", "up to date")
-            with watching_for_zeros([entry.tensor for entry in plan.entries]) as about_zeros:
-                is_sound = _is_sound(_stamped(plan, found), destination, options, session, progress)
+            with watching_for_zeros(plan.tensors) as about_zeros:
+                is_sound = _is_sound(_stamped(plan, found), options, session)
             if is_sound:
                 return Outcome(source, place, "skipped", "up to date, and verified", warnings=about_zeros)
-            warnings.append(f"the earlier {destination.name} failed verification")
-        options = replace(options, force=_may_replace(destination, found, wanted, options))
-        plan = _stamped(plan, wanted)
-        report = job.carry_out(plan, destination, options, session, progress, started, makes_folder=True)
-    status = "planned" if options.dry_run else "converted"
-    return Outcome(source, place, status, "", report.nbytes, warnings + report.warnings)
+            warnings.append(f"the earlier {destination.path.name} failed verification")
+        own = None if options.force else _own_files(plan, earlier, stamps)
+        if not options.dry_run:  # to stay, or one model's failure could take it from under another
+            destination.path.parent.mkdir(parents=True, exist_ok=True)
+        report = job.carry_out(_stamped(plan, stamps), options, session, lambda path: own is None or path in own)
+    warnings += report.warnings
+    if report.files_left_behind:
+        warnings.append(f"left behind: {listed(file.name for file in report.files_left_behind)}")
+    return Outcome(source, place, "planned" if options.dry_run else "converted", "", report.nbytes, warnings)
 
 
-def _convert_folder(source: str, place: str, options: Options, progress: Progress | None) -> Outcome:
-    if (report := convert_folder(source, Path(place), options, progress)) is None:
-        return Outcome(source, place, "skipped", "up to date, and verified" if options.verify else "up to date")
-    left = (
-        [f"left behind: {listed(file.name for file in report.files_left_behind)}"] if report.files_left_behind else []
-    )
-    status = "planned" if options.dry_run else "converted"
-    return Outcome(source, place, status, "", report.nbytes, report.warnings + left)
-
-
-def convert_one(source: str, place: str, typed: Mapping[str, Any], progress: Progress | None = None) -> Outcome:
+def convert_one(source: str, place: str, typed: Mapping[str, Any], monitor: Monitor) -> Outcome:
     """Takes and gives plain values, since it may run on another machine."""
     try:
-        options = Options.parse(typed)
-        return (_convert_folder if options.to == FOLDER else _convert)(source, place, options, progress)
+        with Watch(monitor):
+            return _convert(source, place, Options.parse(typed))
     except ConvertError as error:
         error.path = None if error.path == source else error.path
         return Outcome(source, place, "failed", str(error))

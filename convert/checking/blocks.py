@@ -12,10 +12,10 @@ from functools import cached_property
 
 import numpy as np
 
-from convert.checking.levels import CODES, nearest_levels
 from readers.tensors.decode import decode
 from readers.tensors.dtypes import Array, DType
-from writers.encodings.rows import encoding_of
+from writers.encodings.known import encoding_of
+from writers.encodings.levels import Levels
 
 ROOM = 6.0  # times our error. ggml's plain rounding reaches 3.7 on sparse blocks
 BLIND_ROOM = 2.0  # times the values themselves, where an unknown matrix may have given up all but one of them
@@ -87,6 +87,10 @@ class Blocks:
     importance: Array | None = None
     has_unknown_matrix: bool = False
 
+    @property
+    def levels(self) -> Levels | None:
+        return encoding_of(self.dtype).levels
+
     def _decoded(self, data: Array) -> Array:
         return decode(self.dtype, data).reshape(-1, self.dtype.block)
 
@@ -140,7 +144,7 @@ class Blocks:
     @property
     def tiny(self) -> float:
         """What a value may be off by because its scale is at the bottom of float16's range."""
-        return SMALLEST_HALF * (CODES[self.dtype].largest_level if self.dtype in CODES else 1 << 12)
+        return SMALLEST_HALF * (self.levels.largest if self.levels else 1 << 12)
 
     @cached_property
     def usual_error(self) -> Array:
@@ -202,14 +206,14 @@ def _one_sided(true: Array, found: Array) -> Array:
 
 def _misplaced(blocks: Blocks) -> Array:
     misplaced, others = np.zeros(len(blocks.true), bool), np.flatnonzero(~blocks.is_same)
-    if not len(others) or blocks.dtype not in CODES:
+    if not len(others) or not blocks.levels:
         return misplaced
     true = blocks.true[others]
-    nearest, reach = nearest_levels(blocks.dtype, blocks.stored[others], true)
-    slack = 0 if CODES[blocks.dtype].rounds_scales_first else blocks.tiny
+    nearest, reach = blocks.levels.nearest(blocks.dtype, blocks.stored[others], true)
+    slack = 0 if blocks.levels.rounds_scales_first else blocks.tiny
     least = np.abs(nearest - true) + reach * SCALE_ROUNDING + slack
     strays = others[(np.abs(blocks.miss[others]) > least).any(axis=1)]
-    if CODES[blocks.dtype].is_always_nearest or blocks.is_by_our_encoder:
+    if blocks.levels.is_always_nearest or blocks.is_by_our_encoder:
         misplaced[strays] = True
     elif len(strays):
         true, found = blocks.true[strays], blocks.found[strays]
@@ -226,7 +230,7 @@ def _inflated(blocks: Blocks) -> Array:
         return np.asarray((along > INFLATION * signal) & (error_if_rescaled < blocks.error / 2))
 
     inflated = test(blocks.true, blocks.found)
-    if blocks.dtype in CODES and CODES[blocks.dtype].has_one_base:
+    if blocks.levels and blocks.levels.has_one_base:
         inflated |= test(*(each - each.mean(axis=1, keepdims=True) for each in (blocks.true, blocks.found)))
     return np.asarray(inflated & (blocks.error > blocks.signal * SCALE_ROUNDING**2))
 

@@ -15,18 +15,21 @@ import numpy as np
 
 from convert.checking.blocks import Blocks, Findings, judge
 from convert.planning.layout import Entry
+from convert.planning.output import OutputPlan
 from convert.planning.plan import Plan
+from convert.planning.reads import inputs_of
 from readers.blobs.scratch import Scratch
 from readers.blobs.session import Session
 from readers.errors import OutputError, TensorError, blame
 from readers.opening import detect
 from readers.tensors.decode import decode
 from readers.tensors.dtypes import Array
-from readers.tensors.tensor import TensorStorage
+from readers.tensors.foresight import foresee
+from readers.tensors.tensor import CHUNK_VALUES, TensorStorage
 from readers.tensors.values import values
-from writers.encodings.portable import UnfitError
-from writers.formats.layout import Layout
-from writers.workers import Progress, for_each_chunk
+from writers.encodings.encode import Encoded, chunk_values
+from writers.encodings.unfit import UnfitError
+from writers.workers import for_each_chunk
 
 
 @dataclass
@@ -79,16 +82,6 @@ def _differing(expected: TensorStorage, found: TensorStorage, any_nan: bool, sta
     return differs
 
 
-def _importances(entry: Entry, start: int, count: int) -> Array | None:
-    if entry.planned.importance is None:
-        return None
-    columns = entry.planned.importance()
-    experts, length = columns.shape
-    rows = np.arange(start // length, (start + count - 1) // length + 1)
-    each: Array = columns[rows // (entry.tensor.count // length // experts)].reshape(-1)[start % length :][:count]
-    return each.reshape(-1, entry.tensor.dtype.block)
-
-
 def _blocks(entry: Entry, found: TensorStorage, has_unknown_matrix: bool, start: int, count: int) -> Blocks:
     dtype, encoding = found.dtype, entry.planned.encoding
 
@@ -97,7 +90,8 @@ def _blocks(entry: Entry, found: TensorStorage, has_unknown_matrix: bool, start:
 
     true = values(entry.planned.weight.values, start, count).astype(np.float32, copy=False)
     ours = bytes_of(entry.tensor) if encoding and encoding.encoder else None
-    importance = _importances(entry, start, count)
+    guide = entry.planned.guide
+    importance = guide.importances(entry.tensor, start, count).reshape(-1, dtype.block) if guide else None
     return Blocks(dtype, true.reshape(-1, dtype.block), bytes_of(found), ours, importance, has_unknown_matrix)
 
 
@@ -108,11 +102,16 @@ def _conclude(result: Comparison, found: TensorStorage, findings: Findings) -> N
     result.problem = result.problem or findings.problem(found.dtype)
 
 
+def _chunk_values(tensor: TensorStorage) -> int:
+    """Whole rows as they are encoded; a copy in less than is written at once, since arrays are made of it."""
+    return chunk_values(tensor) if isinstance(tensor.source, Encoded) else CHUNK_VALUES
+
+
 def compare(
     plan: Plan,
     found: Mapping[str, TensorStorage],
     threads: int | None,
-    progress: Progress | None,
+    session: Session,
     *,
     is_exact: bool = False,
     has_unknown_matrix: bool = False,
@@ -150,7 +149,8 @@ def compare(
             cause = error.cause if isinstance(error, UnfitError) else error.args[0]
             result.problem = f"it cannot have come from the source: {cause}"
 
-    for_each_chunk([entry.tensor for entry in entries], work, threads, progress)
+    foresee(inputs_of([plan]), session)
+    for_each_chunk([entry.tensor for entry in entries], work, threads, "verify", _chunk_values)
     for name, (total, first) in differences.items():
         how = "from the source" if results[name].check == "copy" else "from the rounded source"
         results[name].problem = f"differs {how} in {total:,} places, first at element {first:,}"
@@ -159,21 +159,25 @@ def compare(
     return sorted(results.values(), key=lambda result: (not result.problem, -(result.rmse or 0)))
 
 
-def require_match(plan: Plan, files: Mapping[Path, Layout], threads: int | None, progress: Progress | None) -> None:
-    """--verify: each file must have the very bytes of its layout."""
+def _failure(problem: str, tensor: str | None = None) -> OutputError:
+    cause = f"verification failed, so nothing was written: {problem}; check the disk and the memory"
+    return OutputError(cause, tensor=tensor)
 
-    def failure(problem: str, tensor: str | None = None) -> OutputError:
-        cause = f"verification failed, so nothing was written: {problem}; check the disk and the memory"
-        return OutputError(cause, tensor=tensor)
 
-    with Session() as session:
-        found: dict[str, TensorStorage] = {}
-        for path, layout in files.items():
-            file = session.open(path)
-            if file.size != layout.nbytes or file.read(0, len(layout.header)) != layout.header:
-                raise failure("its header or size is not as planned")
-            if layout.placed:
-                found |= detect.read_blob(file).root
-        worst = compare(plan, found, threads, progress, is_exact=True)[0]
-    if worst.problem:
-        raise failure(worst.problem, worst.name)
+def require_match(plan: OutputPlan, staged: Mapping[Path, Path], threads: int | None, session: Session) -> None:
+    """--verify: each file must have the very bytes of its layout. `staged` has those that are elsewhere for now."""
+    for part in plan.parts:
+        with Session() as written:
+            found: dict[str, TensorStorage] = {}
+            for path, layout in part.files.items():
+                file = written.open(staged.get(path, path))
+                if file.size != layout.nbytes or file.read(0, len(layout.header)) != layout.header:
+                    raise _failure("its header or size is not as planned")
+                if layout.placed:
+                    found |= detect.read_blob(file).root
+            worst = compare(part.plan, found, threads, session, is_exact=True)[0]
+        if worst.problem:
+            raise _failure(worst.problem, worst.name)
+    for path, layout in plan.small_files.items():
+        if not layout.is_in(staged.get(path, path)):
+            raise _failure(f"{path} does not read back as written")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from convert.checking.distance import Distance, distances, overall
 from convert.options import Options
 from convert.planning import inputs
-from convert.planning.matching.counterparts import counterparts, type_name
+from convert.planning.counterparts import counterparts, type_name
 from convert.remarks import cautions, left_out
 from convert.weights import Draft, Weight
 from readers.blobs.session import Session
@@ -13,7 +13,6 @@ from readers.errors import TensorError, blame
 from readers.tensors.decode import UNDECODABLE
 from readers.tensors.tensor import Shape
 from readers.text import counted, listed
-from writers.workers import Progress
 
 
 @dataclass
@@ -104,13 +103,13 @@ def _names(weights: list[Weight]) -> list[str]:
     return list(dict.fromkeys(origin.name for weight in weights for origin in weight.origins))
 
 
-def diff(a: str, b: str, options: Options, progress: Progress | None = None) -> Difference:
+def diff(a: str, b: str, options: Options) -> Difference:
     with Session(ignore_checksums=options.ignore_checksums) as session:
         drafts, notes = _both((a, b), options, session)
         # A marker says how the weights are stored, and is none of them.
         pairing = counterparts(*(draft.holding(w for w in draft.weights if not w.is_marker) for draft in drafts))
         comparable = [pair for pair in pairing.pairs if not _obstacle(*pair)]
-        measured = dict(zip(comparable, distances(comparable, options.threads, progress), strict=True))
+        measured = dict(zip(comparable, distances(comparable, options.threads, "verify"), strict=True))
         session.finish_checks()
         session.require_unchanged()
     tensors = [_difference(*pair, measured.get(pair)) for pair in pairing.pairs]

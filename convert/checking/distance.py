@@ -9,9 +9,10 @@ import numpy as np
 
 from convert.weights import Weight
 from readers.errors import blame
+from readers.monitor import Phase
 from readers.tensors.dtypes import Array
 from readers.tensors.values import values
-from writers.workers import Progress, for_each_chunk
+from writers.workers import for_each_chunk
 
 DIGITS = 6  # the later ones depend on the order in which threads add
 
@@ -64,7 +65,7 @@ def _between(true: Array, found: Array) -> Distance:
     return Distance(_squares(errors), _squares(np.abs(true)), largest, int(np.count_nonzero(differs)), not_finite)
 
 
-def distances(pairs: Sequence[tuple[Weight, Weight]], threads: int | None, progress: Progress | None) -> list[Distance]:
+def distances(pairs: Sequence[tuple[Weight, Weight]], threads: int | None, phase: Phase) -> list[Distance]:
     """From the first of each pair to the second, which has as many values."""
     totals, lock = [Distance() for _ in pairs], threading.Lock()
 
@@ -80,7 +81,7 @@ def distances(pairs: Sequence[tuple[Weight, Weight]], threads: int | None, progr
         with lock:
             totals[index].add(distance)
 
-    for_each_chunk([replace(first.values, name=first.name) for first, _ in pairs], work, threads, progress)
+    for_each_chunk([replace(first.values, name=first.name) for first, _ in pairs], work, threads, phase)
     return totals
 
 

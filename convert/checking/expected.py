@@ -7,6 +7,7 @@ from convert.models.tied_names import Tied
 from convert.options import Options
 from convert.planning import inputs, tied
 from convert.planning.plan import Plan, make_plan
+from convert.precision.chooser import Written
 from convert.remarks import Caution
 from convert.targets.known import NONE
 from readers import structure
@@ -44,6 +45,12 @@ def _is_another_mix(written: Contents, differing: list[TensorStorage], options: 
     return bool(options.type and options.type.raised) and are_quantized
 
 
+def as_written(written: Contents, source: str) -> Written:
+    weights = inputs.as_a_loader_finds(written.root.values(), written.metadata, source).weights
+    layers = {weight.name: weight.scheme for weight in weights if weight.scheme and weight.companions}
+    return Written({name: tensor.dtype for name, tensor in written.root.items()}, layers)
+
+
 def expected_plan(written: Contents, source: str, options: Options, session: Session, whole_set: bool) -> Plan:
     """A release may translate more names, or raise other weights in a mix. An earlier one's file is still sound."""
     if structure.KEY in written.metadata and not options.ema:  # only --all writes it
@@ -53,12 +60,7 @@ def expected_plan(written: Contents, source: str, options: Options, session: Ses
     format = format_of(written)
 
     def at_its_own_types(options: Options) -> Plan:
-        types = {name: tensor.dtype for name, tensor in written.root.items()}
-        weights = inputs.as_a_loader_finds(written.root.values(), written.metadata, source).weights
-        layers = {weight.name: weight.scheme for weight in weights if weight.scheme and weight.companions}
-        return make_plan(
-            source, format, options, session, whole_set=whole_set, existing_types=types, existing_layers=layers
-        )
+        return make_plan(source, format, options, session, whole_set=whole_set, written=as_written(written, source))
 
     def as_asked(options: Options) -> Plan:
         if options.fit or not (options.type or options.tensor_type_rules or options.like):

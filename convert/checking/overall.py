@@ -39,6 +39,6 @@ def overall_rmse(
             errors.append((0.0, weight.values.count))
         elif output.values.count == weight.values.count:
             unknown.append((weight, output))
-    measured = distances(unknown, threads, None)
+    measured = distances(unknown, threads, "measure")
     errors += [(each.relative_rmse, weight.values.count) for each, (weight, _) in zip(measured, unknown, strict=True)]
     return overall(errors)

@@ -1,140 +1,153 @@
-"""`convert verify`: one file's soundness, or an output against its input."""
+"""`convert verify`: what there is to check, from its one or two paths. `files.py` checks each file."""
 
 import os
-import threading
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from convert.checking import account
-from convert.checking.compare import Comparison, compare
-from convert.checking.expected import expected_plan
-from convert.checking.metadata import KeyProblem, compare_metadata
-from convert.checking.overall import overall_rmse
+from convert.checking.expected import as_written
+from convert.checking.files import Verdict, verify_file, verify_pair
+from convert.folders import survey
+from convert.folders.plan import MARK, plan_folder
+from convert.folders.source import Name, SourceFolder, is_model_folder
+from convert.mirror import find_model_folders, find_models
+from convert.models.tied_names import Tied
 from convert.options import Options
-from convert.planning import inputs
-from convert.planning.reads import foresee_comparing
-from convert.remarks import cautions
-from convert.report import LeftBehind
-from readers.blobs.scratch import Scratch
+from convert.planning import tied
+from convert.planning.output import OutputPlan, Part
+from convert.precision.chooser import Written
+from readers.blobs.remote.links import is_url
 from readers.blobs.session import Session
 from readers.contents import Contents
-from readers.errors import InputError, blame
+from readers.errors import ConvertError, InputError
 from readers.opening import paths
-from readers.tensors.decode import UNDECODABLE, decode
-from readers.tensors.foresight import foresee
-from readers.tensors.tensor import TensorStorage
-from readers.tree import Tree
-from writers.encodings.encode import watching_for_zeros
-from writers.formats import safetensors_file
-from writers.formats.gguf_file import IMATRIX_COUNT
-from writers.workers import Progress, for_each_chunk
+from writers.formats.known import FORMATS
+from writers.formats.safetensors_file import files_at
 
 
-@dataclass
-class NotFinite:
-    name: str
-    nan: int = 0
-    infinite: int = 0
+class Verdicts(NamedTuple):
+    each: list[Verdict]
+    are_of_folders: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return all(verdict.ok for verdict in self.each)
+
+    @property
+    def for_json(self) -> Any:
+        return {"ok": self.ok, "results": self.each} if self.are_of_folders else self.each[0]
 
 
-@dataclass
-class Verdict:
-    """These fields are public, as the JSON of `convert verify`."""
-
-    source: str
-    output: str | None
-    ok: bool = True
-    checked: int = 0
-    checksums: int = 0
-    tensors: list[Comparison] = field(default_factory=list)
-    missing: list[str] = field(default_factory=list)
-    extra: list[str] = field(default_factory=list)
-    not_finite: list[NotFinite] = field(default_factory=list)
-    left_behind: list[LeftBehind] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    error: str | None = None
-    metadata: list[KeyProblem] = field(default_factory=list)
-    unread_files: list[str] = field(default_factory=list)
-    overall_rmse: float | None = None
+def _failed(source: str, output: Path | None, cause: object) -> Verdict:
+    return Verdict(source, str(output) if output else None, ok=False, error=str(cause))
 
 
-def verify_file(source: str, options: Options, progress: Progress | None) -> Verdict:
-    verdict = Verdict(source, None)
-    with Session(ignore_checksums=options.ignore_checksums) as session, blame(source):
-        root = inputs.open_contents(source, session).root
-        names: dict[int, str] = {}
-        tensors: list[TensorStorage] = []
-        for name, tensor in Tree(root).walk(root):
-            if not isinstance(tensor, TensorStorage):
-                verdict.tensors.append(Comparison(name, "?", "read", tensor.cause))
-            elif id(tensor) not in names:
-                names[id(tensor)] = name
-                tensors.append(TensorStorage(name, tensor.dtype, tensor.shape, tensor.source))
-        session.check_growth(sum(tensor.nbytes for tensor in tensors))
-        counts, lock = [NotFinite(tensor.name) for tensor in tensors], threading.Lock()
+def _one_of_many(source: str, output: Path, options: Options) -> Verdict:
+    try:
+        return verify_pair(source, str(output), options, whole_set=True)
+    except ConvertError as error:
+        return _failed(source, output, error)
 
-        def work(index: int, start: int, count: int) -> None:
-            dtype = tensors[index].dtype
-            with Scratch(dtype.nbytes(count)) as data, blame(tensor=tensors[index].name):
-                tensors[index].source.read_into(start, data)
-                if (dtype.is_real or dtype.is_complex) and dtype not in UNDECODABLE:
-                    found = decode(dtype, data)
-                    if not np.isfinite(found).all():
-                        with lock:
-                            counts[index].nan += int(np.isnan(found).sum())
-                            counts[index].infinite += int(np.isinf(found).sum())
 
-        foresee(tensors, session)
-        for_each_chunk(tensors, work, options.threads, progress)
-        verdict.checksums = session.check_every_member()
-        session.require_unchanged()
-        verdict.checked, verdict.ok = len(tensors), not verdict.tensors
-        verdict.not_finite = [count for count in counts if count.nan or count.infinite]
-        verdict.warnings = session.warnings + ["there are no tensors in it"] * (not tensors)
+def _readable(files: list[Path], session: Session) -> Iterator[Contents]:
+    for file in files:
+        try:
+            contents = paths.read_path(str(file), session)
+        except InputError:
+            continue
+        if contents.flat:
+            yield contents
+
+
+def _is_our_folder(source: str, output: Path) -> bool:
+    """Whether `output` was written as a model folder, and is not just a place where converted files were put."""
+    if not (is_model_folder(source) and os.path.isdir(output)):
+        return False
+    with Session() as session:
+        weights = survey.weights_in(SourceFolder(source, output, session).sizes)
+        return any(MARK in found.metadata for each in weights for found in _readable(each.files_in(output), session))
+
+
+def _of_part(part: Part, asked: Options, session: Session) -> Verdict:
+    found = [file for file in part.earlier() if file in (part.path, part.index)]
+    if not found:
+        return _failed(part.plan.source, part.path, f"{part.path}: missing from the output")
+    options = part.options
+    for written in _readable(found[:1], session):
+        if asked.tied is None and not tied.is_recorded(written.metadata.items(), written.root):
+            options = replace(options, tied=Tied.ALL)
+    return _one_of_many(part.plan.source, found[0], options)
+
+
+def _of_small_files(plan: OutputPlan, session: Session) -> Verdict:
+    output = plan.destination.path
+    verdict = Verdict(plan.source, str(output), checked=len(plan.small_files), warnings=plan.warnings)
+    problems = []
+    for path, layout in plan.small_files.items():
+        name = path.relative_to(output).as_posix()
+        if not os.path.exists(path):
+            verdict.missing.append(name)
+        elif not layout.is_in(path):
+            problems.append(f"{name}: differs from what the input gives")
+    verdict.error = "\n".join(problems) or None
+    verdict.ok = not (problems or verdict.missing)
+    verdict.unread_files = [SourceFolder(plan.source, output, session).address(Name(left.name)) for left in plan.left]
     return verdict
 
 
-def _read_output(output: str, session: Session) -> Contents:
-    index = safetensors_file.index_path(Path(output))
-    written = paths.read_path(str(index) if os.path.exists(index) and not os.path.exists(output) else output, session)
-    if not written.flat:
-        raise InputError(
-            "it is no safetensors or GGUF file; give the original first and the output second", path=output
-        )
-    return written
+def _of_model_folder(source: str, output: Path, options: Options) -> list[Verdict]:
+    """One verdict for each set of weights, and a last one for the small files."""
 
+    def written(weights: survey.Weights) -> Written | None:
+        """Types that were asked for are held to. Otherwise the config must be true of the types that are there."""
+        found = None if options.type_requests else next(_readable(weights.files_in(output)[:1], session), None)
+        return as_written(found, source) if found else None
 
-def verify_pair(
-    source: str, output: str, options: Options, progress: Progress | None, whole_set: bool = False
-) -> Verdict:
-    verdict = Verdict(source, output)
     with Session(ignore_checksums=options.ignore_checksums) as session:
-        written = _read_output(output, session)
-        found: dict[str, TensorStorage] = written.root
-        if options.fit and not options.fit.is_per_weight and session.nbytes > options.fit.amount:
-            verdict.error = f"its {session.nbytes} bytes are larger than --fit {options.fit.text}"
-        plan = expected_plan(written, source, options, session, whole_set)
-        lacks_matrix = IMATRIX_COUNT in written.metadata and IMATRIX_COUNT not in plan.metadata
-        foresee_comparing(plan, session)
-        with blame(source):
-            with watching_for_zeros([entry.tensor for entry in plan.entries]) as about_zeros:
-                verdict.tensors = compare(plan, found, options.threads, progress, has_unknown_matrix=lacks_matrix)
-            verdict.overall_rmse = overall_rmse(plan, written, output, verdict.tensors, options.threads)
-            session.finish_checks()
-            verdict.metadata, about_metadata = compare_metadata(plan, written.metadata, options, session)
-            verdict.left_behind, about_tensors = account.tensors(plan, options, session)
-            verdict.unread_files, about_files = account.files([source, *options.joined.values()], session)
-        session.require_unchanged()
-    names = dict.fromkeys(entry.tensor.name for entry in plan.entries)
-    verdict.checked = len(verdict.tensors)
-    verdict.missing = [name for name in names if name not in found]
-    verdict.extra = [name for name in found if name not in names]
-    verdict.warnings = session.warnings + cautions(plan.remarks)
-    verdict.warnings += about_zeros + about_files + about_tensors + about_metadata
-    if lacks_matrix:
-        verdict.warnings.append("it was made with an importance matrix; pass that as --imatrix for a closer check")
-    problems = verdict.missing, verdict.extra, verdict.metadata, any(result.problem for result in verdict.tensors)
-    verdict.ok = not any(problems) and not verdict.error
-    return verdict
+        plan = plan_folder(source, output, options, session, written)
+        return [*(_of_part(part, options, session) for part in plan.parts), _of_small_files(plan, session)]
+
+
+def _of_mirror_of_files(source: str, mirror: Path, options: Options) -> Iterator[Verdict]:
+    models = find_models([source], mirror)
+    if not models:
+        raise InputError("no checkpoints were found there", path=source)
+    for model in models:
+        if model.failure:
+            raise InputError(model.failure, path=source)
+        places = [place for format in FORMATS if files_at(place := model.output(mirror, format), sharded=False)]
+        if not places and len(models) == 1 and paths.models_in(mirror):
+            places = [mirror]  # one model, in a folder of its own
+        if not places:
+            yield _failed(model.source, None, f"it has no output in {mirror}")
+        yield from (_one_of_many(model.source, place, options) for place in places)
+
+
+def _of_folders(source: str, output: Path, options: Options) -> list[Verdict]:
+    """`output` is a model folder, a mirror of model folders, or a mirror of files."""
+    if _is_our_folder(source, output):
+        return _of_model_folder(source, output, options)
+    folders, loose = ([], []) if is_url(source) else find_model_folders([source], output)
+    places = {model.source: output / model.stem for model in folders}
+    if not any(_is_our_folder(folder, place) for folder, place in places.items()):
+        return list(_of_mirror_of_files(source, output, options))
+    verdicts: list[Verdict] = []
+    for folder, place in places.items():
+        try:
+            if os.path.isdir(place):
+                verdicts += _of_model_folder(folder, place, options)
+            else:
+                verdicts.append(_failed(folder, None, f"it has no output in {output}"))
+        except ConvertError as error:
+            verdicts.append(_failed(folder, place, error))
+    verdicts[-1].unread_files += loose
+    return verdicts
+
+
+def verify(source: str, output: str | None, options: Options) -> Verdicts:
+    if output is None:
+        return Verdicts([verify_file(source, options)])
+    if (os.path.isdir(source) or is_url(source)) and os.path.isdir(output):
+        return Verdicts(_of_folders(source, Path(output), options), are_of_folders=True)
+    return Verdicts([verify_pair(source, output, options)])

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from convert.cli import summary, terminal
-from convert.cli.flags import JSON, QUIET, with_flags
+from convert.cli import progress, summary, terminal
+from convert.cli.flags import JSON, REPORTING, with_flags
 from convert.options import OPTIONS, Group, Options
 from convert.version import VERSION
 from readers.blobs.remote.links import local_path
@@ -33,7 +33,7 @@ def _first_words(incomplete: str) -> list[str]:
     return commands and commands + glob.glob(glob.escape(incomplete) + "*")
 
 
-@with_flags(_EVERY_GROUP, QUIET | JSON)
+@with_flags(_EVERY_GROUP, REPORTING)
 def convert(
     source: Annotated[str, typer.Argument(metavar="IN", help=_IN, show_default=False, autocompletion=_first_words)],
     destination: Annotated[str | None, typer.Argument(metavar="[OUT]", help=_OUT, show_default=False)] = None,
@@ -62,10 +62,10 @@ def convert(
       convert diff A B            how far apart two models are
       convert batch IN... --out-dir DIR --to safetensors|gguf|folder
     """
-    from convert.folders.destination import convert_to
+    from convert import job
 
-    with terminal.progress_bar(typed["quiet"]) as progress:
-        report = convert_to(source, destination, Options.parse(typed), progress)
+    with progress.shown(typed):
+        report = job.run(source, destination, Options.parse(typed))
     if typed["json"]:
         terminal.json_result(report)
     elif report.dry_run:
@@ -182,7 +182,7 @@ def source(
         terminal.warn(session.warnings)
 
 
-@with_flags(_EVERY_GROUP & ~Group.WRITING, {"metadata": OPTIONS["metadata"]} | QUIET | JSON)
+@with_flags(_EVERY_GROUP & ~Group.WRITING, {"metadata": OPTIONS["metadata"]} | REPORTING)
 def verify(
     source: In,
     output: Annotated[
@@ -197,12 +197,12 @@ def verify(
 
     Example: convert verify model.ckpt model.safetensors --ema
     """
-    from convert.batch.verify_any import verify_any
+    from convert.checking.verify import verify
     from convert.cli import results
 
     options = Options.parse(typed)
-    with terminal.progress_bar(typed["quiet"]) as progress:
-        found = verify_any(source, output, options, progress)
+    with progress.shown(typed):
+        found = verify(source, output, options)
     verdicts, ok = found.each, found.ok
     if typed["json"]:
         terminal.json_result(found.for_json)
@@ -215,7 +215,7 @@ def verify(
     raise typer.Exit(int(not ok))
 
 
-@with_flags(Group.SUBTREE | Group.RUNNING | Group.READING, QUIET | JSON)
+@with_flags(Group.SUBTREE | Group.RUNNING | Group.READING, REPORTING)
 def diff(
     a: Annotated[str, typer.Argument(metavar="A", help="The source, or the base model.", show_default=False)],
     b: Annotated[str, typer.Argument(metavar="B", help="What to compare with it.", show_default=False)],
@@ -231,8 +231,8 @@ def diff(
     from convert.checking.diff import diff
     from convert.cli import differences
 
-    with terminal.progress_bar(typed["quiet"]) as progress:
-        found = diff(a, b, Options.parse(typed), progress)
+    with progress.shown(typed):
+        found = diff(a, b, Options.parse(typed))
     if typed["json"]:
         terminal.json_result(found)
     else:
@@ -240,7 +240,7 @@ def diff(
     terminal.warn(found.warnings)
 
 
-@with_flags(_EVERY_GROUP, QUIET | JSON)
+@with_flags(_EVERY_GROUP, REPORTING)
 def batch(
     sources: Annotated[list[str], typer.Argument(metavar="IN...", help="Files and folders.", show_default=False)],
     out_dir: Annotated[
@@ -258,19 +258,17 @@ def batch(
 
     Example: convert batch models --out-dir small --to gguf --type q8_0
     """
-    from convert.batch.folder_agenda import from_model_folders
+    from convert.batch.agenda import is_from_a_model_folder
     from convert.batch.run import run_batch
     from convert.cli import results
 
-    if not (to := Options.parse(typed).to):
-        raise UsageError("a batch needs --to safetensors, --to gguf or --to folder")
-    with terminal.progress_bar(typed["quiet"]) as progress:
-        outcomes = run_batch(sources, local_path(out_dir), to, typed, jobs, scheduler, progress)
+    with progress.shown(typed):
+        outcomes = run_batch(sources, local_path(out_dir), typed, jobs, scheduler)
     ok = all(outcome.status != "failed" for outcome in outcomes)
     if typed["json"]:
         terminal.json_result({"ok": ok, "results": outcomes})
     show_table = terminal.result if typed["dry_run"] and not typed["json"] else terminal.say
-    if to == "safetensors" and not typed["quiet"] and from_model_folders(outcomes):
+    if Options.parse(typed).to == "safetensors" and not typed["quiet"] and any(map(is_from_a_model_folder, outcomes)):
         terminal.say(["note: this writes only the weights; --to folder writes folders that from_pretrained loads"])
     show_table(results.batch(outcomes, typed["quiet"]))
     raise typer.Exit(int(not ok))

@@ -6,12 +6,19 @@ from typing import Annotated, Any, TypeAlias
 
 import typer
 
-from convert.options import OPTIONS, Group, Option
+from convert.options import OPTIONS, RUNNING, Group, Option, one_of
 
 Command: TypeAlias = Callable[..., None]
 
-JSON = {"json": Option(Group.RUNNING, "Print the result as JSON.")}
-QUIET = {"quiet": Option(Group.RUNNING, "No progress or summary; warnings remain.", flags=("--quiet", "-q"))}
+JSON = {"json": Option(RUNNING, "Print the result as JSON.")}
+QUIET = {"quiet": Option(RUNNING, "No progress or summary; warnings remain.", flags=("--quiet", "-q"))}
+_PROGRESS = "A bar at a terminal (auto), a line of JSON on standard error for each event (json), or none."
+PROGRESS = {"progress": one_of(RUNNING, _PROGRESS, "auto|json|none", "--progress", ("auto", "json", "none"))}
+REPORTING = QUIET | JSON | PROGRESS
+
+
+def flags_of(name: str, option: Option) -> tuple[str, ...]:
+    return option.flags or (f"--{name.replace('_', '-')}",)
 
 
 def _parameter(name: str, option: Option) -> inspect.Parameter:
@@ -19,7 +26,7 @@ def _parameter(name: str, option: Option) -> inspect.Parameter:
         return [choice for choice in option.choices if choice.startswith(incomplete.lower())]
 
     declared = typer.Option(
-        *option.flags or [f"--{name.replace('_', '-')}"],
+        *flags_of(name, option),
         help=option.help,
         metavar=option.value,
         show_default=False,

@@ -5,25 +5,13 @@ from typing import Any
 
 from typer.core import TyperCommand
 
-from convert.options import OPTIONS, Group
+from convert.cli.flags import REPORTING
+from convert.options import OPTIONS, Section
 
-_TYPES, _TENSORS, _NAMES = "Types", "Which tensors", "Names"
-_DIFFUSION, _OUTPUT, _OTHER = "Diffusion models", "Output", "Other options"
 _ARGUMENTS, _OWN = "Arguments", "Options"
-_ORDER = (_ARGUMENTS, _OWN, _TYPES, _OUTPUT, _TENSORS, _NAMES, _DIFFUSION, _OTHER)
-
-_BY_GROUP = {Group.SUBTREE: _TENSORS, Group.CONTENT: _DIFFUSION, Group.WRITING: _OUTPUT}
-_BY_NAME = {
-    **dict.fromkeys(("type", "tensor_type_rules", "fit", "like", "imatrix", "imatrix_prefix"), _TYPES),
-    **dict.fromkeys(("include", "exclude", "tied"), _TENSORS),
-    **dict.fromkeys(("strip_prefix", "rename", "add_prefix"), _NAMES),
-    "remove_metadata": _OUTPUT,
-    **dict.fromkeys(("json", "quiet", "version", "help", "install_completion", "show_completion"), _OTHER),
-}
+_DECLARED = OPTIONS | REPORTING
+_TYPERS = ("version", "help", "install_completion", "show_completion")
 _FEW = 12  # options, which need no sections
-
-# `habits` reads these, so the parser does not know them.
-_OTHER_SPELLINGS = {"type": "-t, ", "force": "-f, --overwrite, ", "out_dir": "-o, "}
 
 _WHICH_TYPE = (
     ("f16, bf16", "Half the size of F32, for any program. bf16 if the model was trained in it."),
@@ -37,9 +25,14 @@ _WHICH_TYPE = (
 def _section(parameter: Any) -> str:
     if parameter.param_type_name == "argument":
         return _ARGUMENTS
-    if parameter.name in _BY_NAME:
-        return _BY_NAME[parameter.name]
-    return _BY_GROUP.get(OPTIONS[parameter.name].group, _OTHER) if parameter.name in OPTIONS else _OWN
+    if option := _DECLARED.get(parameter.name):
+        return option.place.section.value
+    return Section.OTHER.value if parameter.name in _TYPERS else _OWN
+
+
+def _aliases(name: str) -> tuple[str, ...]:
+    """`other_tools` reads these, so the parser does not know them."""
+    return _DECLARED[name].aliases if name in _DECLARED else ("-o",) if name == "out_dir" else ()
 
 
 class SectionedCommand(TyperCommand):
@@ -52,9 +45,9 @@ class SectionedCommand(TyperCommand):
         for parameter in parameters:
             if record := parameter.get_help_record(ctx):
                 flags, text = record
-                sections[_section(parameter)].append((_OTHER_SPELLINGS.get(parameter.name or "", "") + flags, text))
-        for title in filter(sections.__contains__, _ORDER):
-            if title == _TYPES and _OUTPUT in sections and any(each.name == "force" for each in parameters):
+                sections[_section(parameter)].append((", ".join([*_aliases(parameter.name or ""), flags]), text))
+        for title in filter(sections.__contains__, (_ARGUMENTS, _OWN, *(each.value for each in Section))):
+            if title == Section.TYPES.value and any(each.name == "force" for each in parameters):
                 with formatter.section("Which type to choose (with none, each tensor keeps its own)"):
                     formatter.write_dl(_WHICH_TYPE)
             with formatter.section(title):

@@ -51,14 +51,14 @@ def _first_word(arguments: list[str]) -> str | None:
 def _dispatch(arguments: list[str], name: str) -> int:
     import typer
 
-    from convert.cli import commands, failures, habits, terminal
+    from convert.cli import commands, failures, other_tools, terminal
     from readers.errors import UsageError
 
     (parsing_error,) = typer.BadParameter.__bases__  # typer has no public name for it
     try:
-        words = habits.first_word_settled(arguments, commands.SUBCOMMANDS)
+        words = other_tools.first_word_settled(arguments, commands.SUBCOMMANDS)
         command = typer.main.get_command(application(_first_word(words)))
-        return command.main(habits.as_ours(words, command), prog_name=name, standalone_mode=False) or 0
+        return command.main(other_tools.as_ours(words, command), prog_name=name, standalone_mode=False) or 0
     except SystemExit as stop:  # after completions
         return stop.code if isinstance(stop.code, int) else 1
     except Exception as error:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from convert.batch.task import Outcome
-from convert.checking.verify import Verdict
+from convert.checking.files import Verdict
 from convert.views.listing import table
 from readers.text import counted, listed, size_text
 

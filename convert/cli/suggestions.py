@@ -3,8 +3,7 @@
 import difflib
 from collections.abc import Collection
 
-from convert.precision.mixes import REQUESTS
-from convert.precision.spelling import meant_type
+from convert.mixes import REQUESTS, meant_type
 from readers.errors import UsageError
 from readers.text import listed, quoted
 

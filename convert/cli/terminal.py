@@ -2,23 +2,20 @@
 
 import dataclasses
 import json
-import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import Any, TextIO
 
-from convert.cli.fitting import fitted
+from convert.cli.wrapping import fitted
 from convert.views.plain import plain
 from readers.errors import OutputError
 from readers.text import printable
-from writers.workers import Progress
 
 _JSON_ITEMS = 1000
 
 
-def _write(stream: TextIO, pieces: Iterable[str], end: str = "\n") -> None:
+def write(stream: TextIO, pieces: Iterable[str], end: str = "\n") -> None:
     try:
         for piece in pieces:
             stream.write(piece + end)
@@ -35,7 +32,7 @@ def _shown(stream: TextIO, lines: Iterable[str]) -> None:
     lines = (line if line.isprintable() else printable(line) for line in lines)
     if stream.isatty() and (columns := os.get_terminal_size(stream.fileno()).columns):
         lines = fitted(lines, columns)
-    _write(stream, lines)
+    write(stream, lines)
 
 
 def result(lines: Iterable[str]) -> None:
@@ -44,7 +41,7 @@ def result(lines: Iterable[str]) -> None:
 
 def verbatim(lines: Iterable[str], keep: str = "") -> None:
     """A result whose own layout means something, as code's does."""
-    _write(sys.stdout, (printable(line, keep) for line in lines))
+    write(sys.stdout, (printable(line, keep) for line in lines))
 
 
 def say(lines: Iterable[str]) -> None:
@@ -73,53 +70,6 @@ def _json_pieces(value: Any) -> Iterator[str]:
 
 def json_result(value: Any) -> None:
     if sys.stdout.isatty():
-        _write(sys.stdout, [json.dumps(plain(value), indent=1)])
+        write(sys.stdout, [json.dumps(plain(value), indent=1)])
     else:
-        _write(sys.stdout, _json_pieces(value), end="")
-
-
-class _Bar(logging.Handler):
-    """Also the place for log lines, which have to go above the bar."""
-
-    def __init__(self, visible: bool) -> None:
-        super().__init__()
-        self._visible = visible
-        self._bar: Any = None
-
-    def update(self, done: int, total: int, current: str) -> None:
-        if not self._visible:
-            return
-        if self._bar is None:
-            from tqdm import tqdm
-
-            form = "{percentage:3.0f}%|{bar:16}| {n_fmt}B/{total_fmt}B, {rate_fmt}, {remaining} left{postfix}"
-            self._bar = tqdm(
-                total=total, unit="B", unit_scale=True, leave=False, dynamic_ncols=True, bar_format=form, miniters=0
-            )
-        if done < self._bar.n or total != self._bar.total:  # a second pass, as --verify makes
-            self._bar.reset(total)
-        name, room = printable(current), max(12, (self._bar.ncols or 80) - 62)
-        self._bar.set_postfix_str(name if len(name) <= room else f"...{name[3 - room :]}", refresh=False)
-        self._bar.update(done - self._bar.n)
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if self._bar is not None:
-            self._bar.clear()
-        say([record.getMessage()])
-
-    def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
-        super().close()
-
-
-@contextmanager
-def progress_bar(quiet: bool) -> Iterator[Progress]:
-    bar, log = _Bar(not quiet and sys.stderr.isatty()), logging.getLogger("ckpt_convert")
-    log.setLevel(logging.WARNING if quiet else logging.INFO)
-    log.addHandler(bar)
-    try:
-        yield bar.update
-    finally:
-        log.removeHandler(bar)
-        bar.close()
+        write(sys.stdout, _json_pieces(value), end="")

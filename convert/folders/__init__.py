@@ -1,1 +1,1 @@
-"""Hugging Face model folders, and where an output goes when OUT is no file's name."""
+"""Hugging Face model folders."""

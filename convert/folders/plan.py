@@ -1,8 +1,9 @@
 """The plan of a model folder: a conversion for each set of weights, and the files that go with them."""
 
+import functools
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from convert.folders import config as configs
@@ -12,55 +13,25 @@ from convert.folders.source import CONFIG, Name, SourceFolder
 from convert.folders.survey import Weights
 from convert.models.parts import JOINABLE
 from convert.models.tied_names import Tied
-from convert.options import OPTIONS, Options
+from convert.options import AUTO, OPTIONS, Options
+from convert.planning.output import OutputPlan, Part
 from convert.planning.plan import Plan, make_plan
+from convert.precision.chooser import Written
 from convert.precision.labels import types_in
-from convert.report import FileLeftBehind
-from convert.targets.known import AUTO, NONE
+from convert.targets.known import NONE
+from readers.blobs.session import Session
 from readers.errors import InputError, UsageError, blame
 from readers.schemes.settings import CONFIG_KEY
-from readers.tensors.dtypes import DType
 from readers.text import listed
-from writers.encodings.rows import LAYER_ENCODINGS
-from writers.folder import copy_of, holding
-from writers.formats.layout import Layout
-from writers.formats.safetensors_file import SAFETENSORS, index_path
+from writers.formats.layout import Layout, copy_of, holding
+from writers.formats.safetensors_file import SAFETENSORS
+from writers.output import Destination
 
 # In the metadata of a folder's weights. It tells `verify` that the small files are ours to answer for.
 MARK = "ckpt_convert.folder"
 _ONE_FILE = "for one file, pass --to safetensors or --to gguf"
 _FOR_ONE_FILE = ("all", "only", "fit", "like", "tokenizer", *JOINABLE)
 _FOR_ONE_MODEL = ("key", "ema", "lora")
-
-
-@dataclass(frozen=True)
-class Part:
-    """One set of weights. `label` goes before its tensors' names in a report."""
-
-    weights: Weights
-    options: Options
-    plan: Plan
-    label: str
-
-    def with_metadata(self, more: Mapping[str, str]) -> "Part":
-        return replace(self, plan=replace(self.plan, metadata=self.plan.metadata | more))
-
-    def files(self, destination: Path) -> dict[Path, Layout]:
-        """The last is the one that a loader opens."""
-        whole = destination / self.weights.folder / self.weights.name.file_name
-        index = whole.with_name(self.weights.name.index_name)
-        files = self.plan.files(whole, self.options.max_shard_size)
-        return {index if path == index_path(whole) else path: layout for path, layout in files.items()}
-
-
-@dataclass(frozen=True)
-class FolderPlan:
-    source: SourceFolder
-    parts: list[Part]
-    small_files: dict[Name, Layout]
-    left: list[FileLeftBehind]
-    notes: list[str]
-    warnings: list[str]
 
 
 def _given(options: Options, names: Collection[str]) -> str | None:
@@ -77,7 +48,7 @@ def check_options(options: Options) -> None:
     for request in options.type_requests:
         if not request.encoding.is_held_by(SAFETENSORS):
             raise UsageError(f"a model folder cannot hold {request.name}; pass --to gguf, or choose another type")
-        if request.encoding in LAYER_ENCODINGS:
+        if request.encoding.scheme:
             raise UsageError(f"from_pretrained cannot load {request.name}, a ComfyUI type; pass --to safetensors")
 
 
@@ -123,12 +94,11 @@ def weights_and_options(source: SourceFolder, options: Options) -> dict[Weights,
     return {weights: _options_for(weights, everything, source, options) for weights in everything}
 
 
-def _true_config(part: Part, source: SourceFolder) -> tuple[Layout | None, list[str], list[str]]:
+def _true_config(name: Name, plan: Plan, source: SourceFolder) -> tuple[Layout | None, list[str], list[str]]:
     """The config, if it has to change; notes; and warnings."""
-    name, entries = part.weights.folder / CONFIG, part.plan.entries
-    config = source.settings(name)
+    config, entries = source.settings(name), plan.entries
     notes, warnings = [], []
-    with blame(part.plan.source):
+    with blame(plan.source):
         if configs.drop_quantization(config, entries):
             notes.append(f"{name}: {CONFIG_KEY} is removed, as its layers were decoded")
     if dtype := configs.set_dtype(config, entries):
@@ -139,36 +109,39 @@ def _true_config(part: Part, source: SourceFolder) -> tuple[Layout | None, list[
     return holding(text.encode()) if notes else None, notes, warnings
 
 
-def _about_options(parts: Iterable[Part], options: Options) -> Iterable[str]:
-    def names(parts: Iterable[Part]) -> str:
-        return listed(str(part.weights.folder / part.weights.name.file_name) for part in parts)
-
-    if kept := names(part for part in parts if options.type_requests and not part.options.type_requests):
+def _about_options(chosen: Mapping[Weights, Options], asked: Options) -> Iterable[str]:
+    names = {str(weights.folder / weights.name.file_name): own for weights, own in chosen.items()}
+    if kept := listed(name for name, own in names.items() if asked.type_requests and not own.type_requests):
         yield f"variants that are named for a type keep it: {kept}"
-    if whole := names(part for part in parts if options.max_shard_size and not part.options.max_shard_size):
+    if whole := listed(name for name, own in names.items() if asked.max_shard_size and not own.max_shard_size):
         yield f"not sharded, as only transformers and diffusers read shards: {whole}"
 
 
 def plan_folder(
-    source: SourceFolder, options: Options, existing_types: Mapping[Weights, Mapping[str, DType]] | None = None
-) -> FolderPlan:
-    """`existing_types` are those of an output that is verified."""
+    address: str,
+    output: Path,
+    options: Options,
+    session: Session,
+    written: Callable[[Weights], Written | None] = lambda _: None,
+) -> OutputPlan:
+    source = SourceFolder(address, output, session)
     chosen = weights_and_options(source, options)
-    everything = list(chosen)
-    parts = []
+    everything, parts = list(chosen), {}
     for weights, own in chosen.items():
-        types = existing_types.get(weights) if existing_types else None
-        address = source.address(weights.file)
-        plan = make_plan(address, SAFETENSORS, own, source.session, whole_set=True, existing_types=types)
-        parts.append(Part(weights, own, plan, _label(weights, everything)).with_metadata({MARK: "1"}))
+        plan = make_plan(
+            source.address(weights.file), SAFETENSORS, own, session, whole_set=True, written=written(weights)
+        )
+        whole, index = (output / weights.folder / name for name in (weights.name.file_name, weights.name.index_name))
+        part = Part(plan, own, whole, index, functools.partial(weights.files_in, output), _label(weights, everything))
+        parts[weights] = part.with_metadata({MARK: "1"})
     read = {name for name in source.sizes if source.was_opened(name) and not survey.is_settings(name)}
     copied, left, warnings = survey.rest_of(source, everything, read)
-    small_files = {name: copy_of(str(name), source.open(name)) for name in copied}
-    notes = list(_about_options(parts, options))
-    for part in parts:
-        if part.weights.name.stem in (Stem.TRANSFORMERS, Stem.DIFFUSERS) and not _is_second(part.weights, everything):
-            changed, its_notes, its_warnings = _true_config(part, source)
-            small_files |= {part.weights.folder / CONFIG: changed} if changed else {}
+    small_files = {output / name: copy_of(str(name), source.open(name)) for name in copied}
+    notes = list(_about_options(chosen, options))
+    for weights, part in parts.items():
+        if weights.name.stem in (Stem.TRANSFORMERS, Stem.DIFFUSERS) and not _is_second(weights, everything):
+            changed, its_notes, its_warnings = _true_config(weights.folder / CONFIG, part.plan, source)
+            small_files |= {output / weights.folder / CONFIG: changed} if changed else {}
             notes += its_notes
             warnings += its_warnings
-    return FolderPlan(source, parts, small_files, left, notes, warnings)
+    return OutputPlan(address, Destination(output, True), list(parts.values()), small_files, left, notes, warnings)

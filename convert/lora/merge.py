@@ -17,8 +17,8 @@ from readers.tensors.dtypes import DType
 from readers.tensors.rows import reshaped, rows_of, stacked
 from readers.tensors.tensor import TensorStorage
 from readers.text import counted, listed
+from writers.encodings.known import encoding_of
 from writers.encodings.products import KERNEL_PRODUCTS
-from writers.encodings.rows import encoding_of
 
 
 @dataclass(frozen=True)

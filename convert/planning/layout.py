@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from convert.precision.choice import Planned, held_by
+from convert.precision.choice import held_by
+from convert.precision.planned import Planned
 from convert.reasons import GOES_ALONG, Reason
 from convert.weights import Companion, Origin, Weight
 from readers.errors import blame
 from readers.tensors.dtypes import DType
 from readers.tensors.tensor import TensorStorage
 from writers.encodings.encode import KERNEL_VALUES
-from writers.encodings.rows import encoding_of
+from writers.encodings.known import encoding_of
 from writers.formats.format import Format
 
 
@@ -44,7 +45,7 @@ def _named(tensor: TensorStorage, name: str) -> TensorStorage:
 def _entries_of(planned: Planned, format: Format | None, compiled: bool) -> Iterator[Entry]:
     weight = planned.weight
     if planned.encoding:
-        own, *scales = planned.encoding.encode(_named(weight.values, weight.name), compiled, planned.importance)
+        own, *scales = planned.encoding.encode(_named(weight.values, weight.name), compiled, planned.guide)
         yield Entry(own, planned, planned.reason)
         yield from (Entry(tensor, planned, GOES_ALONG) for tensor in scales)
     elif weight.stored is None:

@@ -9,11 +9,11 @@ from typing import Any
 
 from convert.lora.config import HEADER_KEY
 from convert.lora.files import name_of
+from convert.mixes import TypeRequest
 from convert.models.parts import DIFFUSION, USUAL_PREFIX
 from convert.options import Options
 from convert.planning.inputs import Opened
 from convert.planning.layout import Entry
-from convert.precision.mixes import TypeRequest
 from convert.remarks import Caution, Note, Remark
 from readers import limits, structure
 from readers.errors import InputError, TensorError
@@ -22,8 +22,7 @@ from readers.metadata import QUANTIZED_LAYERS, Metadata, describes_bytes
 from readers.schemes.settings import CONFIG_KEY
 from readers.tensors.dtypes import DType
 from readers.text import listed, quoted
-from writers.encodings.layers import LayerEncoding
-from writers.encodings.rows import encoding_of
+from writers.encodings.known import encoding_of
 from writers.formats.format import Format
 from writers.formats.gguf_file import ARCHITECTURE, FILE_TYPE, IMATRIX_COUNT, QUANTIZATION_VERSION
 
@@ -35,7 +34,7 @@ def _about_spent_schemes(source: Metadata, entries: Sequence[Entry]) -> set[str]
     """The keys in which ModelOpt and torchao describe their layers, once no such layer is left."""
     planned = [entry.planned for entry in entries]
     copied = [each.weight.scheme for each in planned if each.is_copied and each.weight.scheme]
-    changed = [e for e in planned if (e.weight.was_packed and not e.is_copied) or isinstance(e.encoding, LayerEncoding)]
+    changed = [each for each in planned if (each.weight.was_packed and not each.is_copied) or each.becomes_a_layer]
     if not changed or not all(scheme.is_standard for scheme in copied):
         return set()
     tensor_names = {each.weight.name for each in planned} | {entry.source_name for entry in entries}
@@ -89,7 +88,7 @@ def _about_storage(source: Metadata, entries: Sequence[Entry], request: TypeRequ
     quantized = [entry.planned for entry in entries if entry.tensor.dtype.is_quantized]
     if quantized:
         metadata |= {QUANTIZATION_VERSION: 2}
-    if weighted := sum(planned.importance is not None for planned in quantized):
+    if weighted := sum(planned.guide is not None for planned in quantized):
         metadata |= {IMATRIX_COUNT: weighted}
     elif any(planned.is_copied for planned in quantized):
         metadata |= source.where(lambda key: key.startswith("quantize.imatrix."))

@@ -1,23 +1,21 @@
 """The plan: which tensors, under which names, at which types. The dry run, the write and the check share it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from convert.lora.adapter import is_one_whole_adapter
 from convert.lora.merge import about_merging, merge_loras
 from convert.lora.respelling import respelled_for_loaders
+from convert.mixes import TypeRequest
 from convert.models.families import LORA
 from convert.models.recognise import Model
 from convert.options import Options
 from convert.planning import compose, inputs, layout, naming, tied
-from convert.planning.choosing.chooser import Chooser
-from convert.planning.choosing.sizing import Sizer
+from convert.planning.choosing import Choosing, Sizer
 from convert.planning.hints import hints
 from convert.planning.layout import Entry
 from convert.planning.metadata import output_metadata
-from convert.precision.layers import makes_layers
-from convert.precision.mixes import TypeRequest
+from convert.precision.chooser import Chooser, Written
 from convert.remarks import Caution, Remark
 from convert.targets.judging.verdict import Finding, if_one_shard
 from convert.targets.known import target_for
@@ -25,11 +23,9 @@ from convert.targets.target import Target
 from readers.blobs.session import Session
 from readers.errors import blame
 from readers.metadata import Metadata
-from readers.schemes.scheme import Scheme
 from readers.tensors.dtypes import DType
 from readers.text import listed
 from writers.formats.format import Format
-from writers.formats.layout import Layout
 
 _UNQUANTIZED = (DType.F64, DType.F32, DType.F16, DType.BF16)
 
@@ -46,10 +42,6 @@ class Plan:
     remarks: tuple[Remark, ...]
     lacks: Finding | None = None  # why the output is less than the whole model, where its names may not show it
     pattern_bytes: int = 0  # of --like's files, which the session holds and which are no part of the source
-
-    def files(self, destination: Path, shard_bytes: int | None) -> dict[Path, Layout]:
-        with blame(self.source):
-            return self.format.files(destination, layout.shards(self.entries, shard_bytes), self.metadata)
 
 
 def _if_type_not_taken(entries: Sequence[Entry], request: TypeRequest | None) -> list[Remark]:
@@ -70,10 +62,9 @@ def make_plan(
     *,
     whole_set: bool = False,
     opened: inputs.Opened | None = None,
-    existing_types: Mapping[str, DType] | None = None,
-    existing_layers: Mapping[str, Scheme] | None = None,
+    written: Written | None = None,
 ) -> Plan:
-    """`whole_set` takes a shard for all its siblings. The last two are those of an output that is verified."""
+    """`whole_set` takes a shard for all its siblings."""
     with blame(source):
         opened = opened or inputs.open_input(source, options, session, whole_set)
         one_shard = if_one_shard(source, len(session.files))
@@ -84,9 +75,8 @@ def make_plan(
         draft = naming.filtered(draft, options)
         lacks = one_shard or naming.if_blocks_filtered_out(draft)
         draft = naming.renamed(draft, options)
-        chooser = Chooser(options, format, session, existing_types, existing_layers)
-        has_layers = chooser.makes_layers or makes_layers(draft, options, existing_layers or {})
-        target = target_for(options.target, draft.model, format, has_layers)
+        choosing = Choosing.opened(options, session)
+        target = target_for(options.target, draft.model, format, choosing.makes_layers(draft, format, written))
         draft = naming.for_target(draft, options, target)
         draft, aliases = tied.stored_once(draft, options.tied)
         is_lora = draft.model is not None and draft.model.family is LORA
@@ -97,7 +87,7 @@ def make_plan(
         session.check_growth(sum(origin.nbytes for weight in draft.weights for origin in weight.inputs))
 
         label = target.label(draft.model) if draft.model else None
-        chosen = chooser.chosen(draft, target, Sizer(opened, options, format, label, aliases))
+        chosen = choosing.chosen(Chooser(draft, options, format, target, written), Sizer(opened, label, aliases))
 
         entries = layout.lay_out(chosen.planned, format)
         naming.check_names(entries)
@@ -115,4 +105,4 @@ def make_plan(
         *about_metadata,
         *about_loading,
     )
-    return Plan(source, opened, draft.model, target, format, entries, metadata, remarks, lacks, chooser.pattern_bytes)
+    return Plan(source, opened, draft.model, target, format, entries, metadata, remarks, lacks, choosing.pattern_bytes)

@@ -1,24 +1,27 @@
 """The report of a plan that was carried out."""
 
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
-from convert.options import Options
+from convert.options import FOLDER, Options
 from convert.planning.inputs import as_a_loader_finds
 from convert.planning.layout import Entry
+from convert.planning.output import OutputPlan, Part
 from convert.planning.plan import Plan
+from convert.precision.labels import about_name
 from convert.remarks import cautions, left_out, notes
 from convert.report import Report, TensorReport, left_behind
 from convert.targets.judging.verdict import NO, ModelFile
 from convert.targets.known import command_for, verdict_line, verdicts
 from readers.blobs.session import Session
-from writers.formats.layout import Layout
 
 
-def _tensor_report(entry: Entry) -> TensorReport:
+def _tensor_report(entry: Entry, label: str) -> TensorReport:
     tensor = entry.tensor
     return TensorReport(
-        name=tensor.name,
-        source_name=entry.source_name,
+        name=label + tensor.name,
+        source_name=label + entry.source_name,
         shape=tensor.shape,
         source_type=entry.source_type.name,
         type=tensor.dtype.name,
@@ -35,14 +38,13 @@ def _output(plan: Plan, paths: list[Path]) -> ModelFile | None:
     return ModelFile(paths[-1], plan.format, plan.model, draft, plan.metadata, len(paths) > 1, plan.lacks)
 
 
-def report_of(
-    plan: Plan, files: dict[Path, Layout], options: Options, session: Session, warnings: list[str], seconds: float
-) -> Report:
-    """`warnings` are those that the writing gave."""
+def _of_part(part: Part, session: Session) -> Report:
+    plan, options, files = part.plan, part.options, part.files
     selection = plan.opened.selection
     output = _output(plan, list(files))
     loads_in = verdicts(output)
     refusals = [verdict_line(each) for each in loads_in if each.program == options.target and each.verdict == NO]
+    about_its_name = about_name(part.path.name, (entry.tensor for entry in plan.entries), options.type, plan.format)
     return Report(
         source=plan.source,
         source_format=plan.opened.contents.format,
@@ -53,13 +55,54 @@ def report_of(
         model=str(plan.model) if plan.model else None,
         target=plan.target.name,
         key=selection.key if selection and selection.key else None,
-        tensors=list(map(_tensor_report, plan.entries)),
-        left_behind=list(map(left_behind, left_out(plan.remarks))),
+        tensors=[_tensor_report(entry, part.label) for entry in plan.entries],
+        left_behind=[left_behind(left, part.label) for left in left_out(plan.remarks)],
         notes=notes(plan.remarks),
-        warnings=session.warnings + cautions(plan.remarks) + warnings + refusals,
+        warnings=session.warnings + cautions(plan.remarks) + about_its_name + refusals,
         command=command_for(output, loads_in),
         dry_run=options.dry_run,
         verified=options.verify and not options.dry_run,
-        seconds=round(seconds, 3),
+        seconds=0,
         loads_in=loads_in,
     )
+
+
+def _merged(parts: list[Part], said: list[list[str]]) -> list[str]:
+    """What all parts say is said once, and of the whole."""
+    counts = Counter(text for texts in said for text in set(texts))
+    labelled = (
+        f"{part.label.rstrip('/:')}: {text}" if part.label and counts[text] < len(parts) else text
+        for part, texts in zip(parts, said, strict=True)
+        for text in texts
+    )
+    return list(dict.fromkeys(labelled))
+
+
+def _of_folder(plan: OutputPlan, reports: list[Report], options: Options) -> Report:
+    largest, files = max(reports, key=lambda report: report.nbytes), plan.small_files | plan.weights
+    about_its_name = about_name(plan.destination.path.name, plan.tensors, options.type, plan.parts[0].plan.format)
+    return replace(
+        largest,
+        source=plan.source,
+        source_format=f"model folder, {largest.source_format}",
+        files=list(map(str, files)),
+        folder=str(plan.destination.path),
+        format=FOLDER,
+        nbytes=sum(layout.nbytes for layout in files.values()),
+        key=largest.key if len(reports) == 1 else None,
+        tensors=[tensor for report in reports for tensor in report.tensors],
+        left_behind=[left for report in reports for left in report.left_behind],
+        files_left_behind=plan.left,
+        notes=_merged(plan.parts, [report.notes for report in reports]) + plan.notes,
+        warnings=_merged(plan.parts, [report.warnings for report in reports]) + plan.warnings + about_its_name,
+        model=largest.model if len({part.path.parent for part in plan.parts}) == 1 else None,
+        command=None,
+        loads_in=[],  # the verdicts are on single files
+    )
+
+
+def report_of(plan: OutputPlan, options: Options, session: Session, warnings: list[str]) -> Report:
+    """`warnings` are those that the writing gave."""
+    reports = [_of_part(part, session) for part in plan.parts]
+    report = _of_folder(plan, reports, options) if plan.destination.is_folder else reports[0]
+    return replace(report, warnings=report.warnings + warnings)

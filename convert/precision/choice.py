@@ -3,23 +3,22 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from convert.options import Options
-from convert.precision.asked import Asker, fitted
+from convert.precision.chooser import Chooser, fitted
 from convert.precision.layers import LayerRequest, layer_request, needed_type, why_kept, without_loss
-from convert.precision.planned import SPENT, remarks_on
-from convert.precision.planned import Planned as Planned
+from convert.precision.planned import SPENT, Planned, remarks_on
 from convert.reasons import AS_IN_THE_OUTPUT, GOES_ALONG, Choice, Reason, ReasonKind, widened
 from convert.remarks import Remark
 from convert.targets.target import Target
-from convert.weights import Draft, Weight
+from convert.weights import Weight
+from readers import monitor
 from readers.errors import TensorError, blame
 from readers.schemes.markers import MARKERS
 from readers.schemes.scheme import ComfyLayer, Scheme
 from readers.tensors.decode import require_decodable
 from readers.tensors.dtypes import FP8, DType
 from writers.encodings.encoding import Encoding
+from writers.encodings.known import BY_SCHEME, ENCODINGS, encoding_of
 from writers.encodings.layers import Restated
-from writers.encodings.rows import ENCODINGS, LAYER_ENCODINGS, encoding_of
 from writers.formats.format import Format
 
 _KEPT, _NOT_REAL = Reason("kept"), Reason("not floating-point")
@@ -51,7 +50,7 @@ def _type_of_pieces(weight: Weight) -> Choice:
         dtype = DType.F16
     elif encoding_of(dtype) not in ENCODINGS:
         least = encoding_of(dtype).bits_per_weight
-        enough = [e for e in ENCODINGS if e.bits_per_weight >= least and e.dtype not in FP8]
+        enough = [e for e in ENCODINGS if e.bits_per_weight >= least and e.dtype not in FP8 and not e.scheme]
         dtype = (
             min(enough, key=lambda encoding: encoding.bits_per_weight).dtype if dtype.is_real else weight.values.dtype
         )
@@ -111,11 +110,11 @@ def _restated(weight: Weight, layer: ComfyLayer, reason: Reason) -> Planned:
     return Planned(weight, encoding, Reason(f"{reason.text}; its codes are kept"))
 
 
-def _beside_layers(weight: Weight, reason: Reason, asker: Asker, format: Format, sixteen_bits: DType) -> Planned:
+def _beside_layers(weight: Weight, reason: Reason, chooser: Chooser, sixteen_bits: DType) -> Planned:
     """It keeps its type, as far as a program that loads the layers can use that."""
-    target = asker.target
+    format, target = chooser.format, chooser.target
     if not weight.was_packed:
-        planned = _planned(weight, needed_type(weight, asker), format, target)
+        planned = _planned(weight, needed_type(weight, chooser), format, target)
         return planned._replace(reason=reason) if planned.is_copied else planned
     if weight.scheme and weight.scheme.kind in MARKERS and _can_copy(weight, format, target):
         return Planned(weight, None, reason)
@@ -123,15 +122,15 @@ def _beside_layers(weight: Weight, reason: Reason, asker: Asker, format: Format,
     return Planned(weight, encoding_of(sixteen_bits), Reason(f"{reason.text}; its scales are multiplied in"))
 
 
-def _as_layer(weight: Weight, request: LayerRequest, asker: Asker, format: Format, sixteen_bits: DType) -> Planned:
-    kept, layer = why_kept(weight, request, asker.draft.model), without_loss(weight)
-    if layer and layer.kind is request.encoding.kind:
+def _as_layer(weight: Weight, request: LayerRequest, chooser: Chooser, sixteen_bits: DType) -> Planned:
+    kept, layer = why_kept(weight, request, chooser), without_loss(weight)
+    if layer and layer.kind is request.encoding.scheme:
         # Decoding a sensitive layer would bring nothing back. But ComfyUI measures some, so their shape must stay.
         stays = weight.scheme and (weight.scheme.is_standard or layer.tensors["weight"].shape == weight.shape)
         if stays or not kept:
             return _restated(weight, layer, request.reason)
     if kept:
-        return _beside_layers(weight, kept, asker, format, sixteen_bits)
+        return _beside_layers(weight, kept, chooser, sixteen_bits)
     weight.require_values()
     require_decodable(weight.values.dtype)
     return Planned(weight, request.encoding, request.reason)
@@ -151,27 +150,27 @@ def _own_layer(weight: Weight, format: Format, target: Target) -> Encoding | Non
     scheme = weight.scheme
     if not (weight.has_lora and scheme and scheme.is_standard and target.reads_scheme(weight, format)):
         return None
-    own = (encoding for encoding in LAYER_ENCODINGS if encoding.kind is scheme.kind)
-    return next((encoding for encoding in own if encoding.is_held_by(format) and encoding.fits(weight.shape)), None)
+    own = BY_SCHEME.get(scheme.kind)
+    return own if own and own.is_held_by(format) and own.fits(weight.shape) else None
 
 
-def _each_planned(
-    asker: Asker, format: Format, existing: Mapping[str, Scheme], given: Mapping[Weight, Planned]
-) -> Iterator[Planned]:
-    has_bf16 = any(weight.source_type is DType.BF16 for weight in asker.draft.weights)
+def _each_planned(chooser: Chooser, given: Mapping[Weight, Planned]) -> Iterator[Planned]:
+    format = chooser.format
+    has_bf16 = any(weight.source_type is DType.BF16 for weight in chooser.draft.weights)
     sixteen_bits = DType.BF16 if has_bf16 else DType.F16
-    for weight in asker.draft.weights:
+    for weight in chooser.draft.weights:
+        monitor.pulse()
         with blame(weight.path, weight.source_name):
             if weight in given:
                 planned = given[weight]
-            elif _is_copy_in(existing.get(weight.name), weight):
+            elif _is_copy_in(chooser.written_layer(weight), weight):
                 planned = Planned(weight, None, AS_IN_THE_OUTPUT)
-            elif request := layer_request(weight, asker, existing):
-                planned = _as_layer(weight, request, asker, format, sixteen_bits)
-            elif (asked := asker.choice_for(weight)) is None and (own := _own_layer(weight, format, asker.target)):
+            elif request := layer_request(weight, chooser):
+                planned = _as_layer(weight, request, chooser, sixteen_bits)
+            elif (asked := chooser.choice_for(weight)) is None and (own := _own_layer(weight, format, chooser.target)):
                 planned = Planned(weight, own, _KEPT)
             else:
-                planned = _planned(weight, asked, format, asker.target)
+                planned = _planned(weight, asked, format, chooser.target)
         if weight.has_lora:
             planned = planned._replace(reason=planned.reason._replace(text=f"{planned.reason.text}, with a LoRA"))
         yield planned
@@ -186,21 +185,13 @@ def _spent_markers(planned: Sequence[Planned], format: Format, target: Target) -
     return {marker for marker in markers if is_changed or not target.reads_scheme(marker, format)}
 
 
-def choose_encodings(
-    draft: Draft,
-    options: Options,
-    format: Format,
-    target: Target,
-    existing_types: Mapping[str, DType] | None,
-    existing_layers: Mapping[str, Scheme] | None = None,
-    given: Mapping[Weight, Planned] | None = None,
-) -> Chosen:
-    """The last two are those of an output that is being verified. `given` is from --fit or --like."""
-    asker = Asker(draft, options, target, existing_types)
-    planned = list(_each_planned(asker, format, existing_layers or {}, given or {}))
+def choose_encodings(chooser: Chooser, given: Mapping[Weight, Planned] | None = None) -> Chosen:
+    """`given` is from --fit or --like."""
+    draft, format, target = chooser.draft, chooser.format, chooser.target
+    planned = list(_each_planned(chooser, given or {}))
     spent = _spent_markers(planned, format, target)
     markers = [each.weight.origins[0].left_out(SPENT) for each in planned if each.weight in spent]
     planned = [each for each in planned if each.weight not in spent]
     if not planned:
         raise TensorError(f"none of its tensors is one that {target.program} loads; pass --target none")
-    return Chosen(tuple(planned), (*draft.remarks, *markers, *remarks_on(planned, asker)))
+    return Chosen(tuple(planned), (*draft.remarks, *markers, *remarks_on(planned, chooser)))

@@ -3,13 +3,15 @@
 import functools
 from collections.abc import Mapping
 
-from convert.precision.choice import Chosen, Planned
+from convert.precision.choice import Chosen
+from convert.precision.planned import Planned
 from convert.remarks import Caution
 from convert.targets.sdcpp_importance import DIFFUSION_MODELS, recorded_names
 from convert.weights import Draft, Weight
 from readers.errors import TensorError
 from readers.formats.imatrix import Importance
 from readers.text import counted, listed
+from writers.encodings.guide import Guide
 
 
 def _only_prefix(draft: Draft, matrix: Mapping[str, Importance], path: str) -> str:
@@ -63,7 +65,7 @@ def _weighted(planned: Planned, entry: Importance, path: str) -> Planned:
             tensor=planned.weight.name,
         )
     reason = planned.reason._replace(text=f"{planned.reason.text}, with importances")
-    return planned._replace(reason=reason, importance=functools.partial(entry.columns, columns))
+    return planned._replace(reason=reason, guide=Guide(functools.partial(entry.columns, columns)))
 
 
 def with_importances(
@@ -78,7 +80,7 @@ def with_importances(
     remarks = chosen.remarks
     if not searched:
         remarks += (Caution("--imatrix has no effect, as no tensor gets a type that uses one"),)
-    elif without := [each.weight.name for each in searched if each.importance is None]:
+    elif without := [each.weight.name for each in searched if each.guide is None]:
         remarks += (
             Caution(f"the importance matrix has no entry for {counted(len(without), 'tensor')}: {listed(without)}"),
         )

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from convert.precision.mixes import REQUESTS, TypeRequest, parse_type
+from convert.mixes import REQUESTS, TypeRequest, parse_type
 from readers.tensors.dtypes import FP8, DType
 from readers.tensors.tensor import TensorStorage
 from writers.formats.format import Format

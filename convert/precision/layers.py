@@ -1,25 +1,20 @@
 """Which weights become ComfyUI's quantized layers, and why the others do not."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from convert.models.parts import DIFFUSION
-from convert.models.recognise import Model
 from convert.options import Options
-from convert.precision.asked import Asker, is_retypable
+from convert.precision.chooser import Chooser, Written, is_retypable
 from convert.reasons import AS_IN_THE_OUTPUT, Choice, Reason
 from convert.targets.sdcpp_types import ONLY_LINEAR_LAYERS
-from convert.targets.type_rules import Candidate
 from convert.weights import Draft, Weight
 from readers.schemes.arrays.lazy import constant
-from readers.schemes.scheme import ComfyLayer, Kind, Scheme
+from readers.schemes.scheme import ComfyLayer, Kind
 from readers.tensors.dtypes import DType
-from writers.encodings.layers import LayerEncoding
-from writers.encodings.rows import LAYER_ENCODINGS
+from writers.encodings.encoding import Encoding
+from writers.encodings.known import BY_SCHEME
 
-_BY_KIND = {encoding.kind: encoding for encoding in LAYER_ENCODINGS}
 _TABLES = r"embed|(^|\.)(wte|wpe|shared|lm_head|\w*_emb|emb)\.weight$"
 _NORMS = r"(norm\w*|(^|\.)ln(_\w+)?)\.weight$"
 _UNPACKED_PARTS = ("clip_l", "clip_g", "clip_vision", "controlnet", "upscaler", "embedding")
@@ -30,28 +25,28 @@ _MEASURED = r"transformer_blocks\.0\.attn2\.to_k\.weight$|(^|\.)(cond_in|latent_
 class LayerRequest(NamedTuple):
     """`is_forced` overrides the reasons of taste for which a weight keeps its type."""
 
-    encoding: LayerEncoding
+    encoding: Encoding
     reason: Reason
     is_forced: bool
 
 
-def makes_layers(draft: Draft, options: Options, existing: Mapping[str, Scheme]) -> bool:
+def makes_layers(draft: Draft, options: Options, written: Written | None) -> bool:
     """Whether they are asked for; or an output that is being verified has some that a copy would not have."""
     own = {weight.scheme.kind for weight in draft.weights if weight.scheme}
     copied = own | ({Kind.FP8} if Kind.HUNYUAN_FP8 in own else set())
-    is_asked = any(isinstance(request.encoding, LayerEncoding) for request in options.type_requests)
-    return is_asked or any(scheme.kind in _BY_KIND and scheme.kind not in copied for scheme in existing.values())
+    is_asked = any(request.encoding.scheme for request in options.type_requests)
+    found = {scheme.kind for scheme in written.layers.values()} if written else set()
+    return is_asked or not (found - copied).isdisjoint(BY_SCHEME)
 
 
-def layer_request(weight: Weight, asker: Asker, existing: Mapping[str, Scheme]) -> LayerRequest | None:
-    """`existing` are the quantized layers of an output that is being verified."""
+def layer_request(weight: Weight, chooser: Chooser) -> LayerRequest | None:
     if not is_retypable(weight):
         return None
-    if (scheme := existing.get(weight.name)) and scheme.kind in _BY_KIND:
-        return LayerRequest(_BY_KIND[scheme.kind], AS_IN_THE_OUTPUT, is_forced=True)
-    rule = asker.rule_for(weight)
-    request = rule.request if rule else asker.options.type
-    if request is None or not isinstance(request.encoding, LayerEncoding):
+    if (scheme := chooser.written_layer(weight)) and scheme.kind in BY_SCHEME:
+        return LayerRequest(BY_SCHEME[scheme.kind], AS_IN_THE_OUTPUT, is_forced=True)
+    rule = chooser.rule_for(weight)
+    request = rule.request if rule else chooser.options.type
+    if request is None or not request.encoding.scheme:
         return None
     text = f"the rule {rule.pattern.pattern}={request.name}" if rule else f"--type {request.name}"
     return LayerRequest(request.encoding, Reason(text), is_forced=rule is not None)
@@ -61,21 +56,18 @@ def is_linear(weight: Weight) -> bool:
     return len(weight.shape) == 2 and weight.name.rpartition(".")[2] == "weight"
 
 
-def _candidate(weight: Weight, model: Model | None) -> Candidate:
-    part, name = model.part_of(weight.name) if model else (None, weight.name)
-    # A family's lists are about its diffusion model, not about the encoders beside it.
-    family = model.family if model and (model.kind != DIFFUSION or part == DIFFUSION) else None
-    return Candidate(name, weight, part, family, weight.source_type)
-
-
-def needed_type(weight: Weight, asker: Asker) -> Choice | None:
+def needed_type(weight: Weight, chooser: Chooser) -> Choice | None:
     """For a weight that is not packed, where the target cannot use the type that it has."""
-    model, target = asker.draft.model, asker.target
-    return (target.required_type(model) or target.needed_type(_candidate(weight, model))) if model else None
+    model, target = chooser.draft.model, chooser.target
+    return (
+        (target.required_type(model) or target.needed_type(chooser.candidate(weight, weight.source_type)))
+        if model
+        else None
+    )
 
 
-def _by_its_place(weight: Weight, encoding: LayerEncoding, model: Model | None) -> str | None:
-    candidate = _candidate(weight, model)
+def _by_its_place(weight: Weight, encoding: Encoding, chooser: Chooser) -> str | None:
+    candidate, model = chooser.candidate(weight, weight.source_type), chooser.draft.model
     if rule := next((rule for rule in ONLY_LINEAR_LAYERS if rule.applies(candidate)), None):
         return rule.reason
     if candidate.matches(_TABLES):
@@ -84,16 +76,16 @@ def _by_its_place(weight: Weight, encoding: LayerEncoding, model: Model | None) 
         return "not a linear layer's weight"
     if (kind := candidate.part or (model and model.kind)) in _UNPACKED_PARTS:
         return f"ComfyUI applies no scales in a {kind}"
-    if encoding.packer.values_per_byte > 1 and candidate.matches(_MEASURED):
+    if encoding.bits_per_weight < 8 and candidate.matches(_MEASURED):
         return "ComfyUI tells the model by this layer's shape"
     return None
 
 
-def why_kept(weight: Weight, request: LayerRequest, model: Model | None) -> Reason | None:
+def why_kept(weight: Weight, request: LayerRequest, chooser: Chooser) -> Reason | None:
     encoding = request.encoding
     if not is_linear(weight):
         return Reason("not a linear layer's weight")
-    if not request.is_forced and (text := _by_its_place(weight, encoding, model)):
+    if not request.is_forced and (text := _by_its_place(weight, encoding, chooser)):
         return Reason(text)
     if not encoding.fits(weight.shape):
         rows, columns = encoding.multiples

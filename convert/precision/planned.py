@@ -5,16 +5,15 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from convert.options import Options
-from convert.precision.asked import Asker, is_retypable
+from convert.precision.chooser import Chooser, is_retypable
 from convert.reasons import Reason, ReasonKind
 from convert.remarks import Caution, Note, Remark
 from convert.weights import Weight
 from readers.tensors.dtypes import DType
 from readers.text import counted, listed
-from writers.encodings.encode import Importance
 from writers.encodings.encoding import Encoding
-from writers.encodings.layers import LayerEncoding, Restated
-from writers.encodings.rows import encoding_of
+from writers.encodings.guide import Guide
+from writers.encodings.known import encoding_of
 
 SPENT = "scales and markers, no longer needed"
 
@@ -25,11 +24,19 @@ class Planned(NamedTuple):
     weight: Weight
     encoding: Encoding | None
     reason: Reason
-    importance: Importance | None = None
+    guide: Guide | None = None
 
     @property
     def is_copied(self) -> bool:
         return self.encoding is None
+
+    @property
+    def is_exact(self) -> bool:
+        return self.encoding is None or self.encoding.is_exact
+
+    @property
+    def becomes_a_layer(self) -> bool:
+        return self.encoding is not None and self.encoding.scheme is not None
 
     @property
     def takes_importance(self) -> bool:
@@ -38,7 +45,7 @@ class Planned(NamedTuple):
     @property
     def loses_its_scheme(self) -> bool:
         """Whether its codes and scales are decoded."""
-        return self.weight.was_packed and not self.is_copied and not isinstance(self.encoding, Restated)
+        return self.weight.was_packed and not self.is_exact
 
 
 def _kinds(weights: Sequence[Weight]) -> str:
@@ -59,10 +66,10 @@ def _about_scales(planned: Sequence[Planned]) -> Iterator[Remark]:
 
 
 def _about_layers(planned: Sequence[Planned], options: Options) -> Iterator[Remark]:
-    packed = Counter(each.encoding.name for each in planned if isinstance(each.encoding, LayerEncoding))
+    packed = Counter(each.encoding.name for each in planned if each.encoding and each.becomes_a_layer)
     for name, count in packed.items():
         yield Note(f"{counted(count, 'linear weight')} packed as {name}; --dry-run says why others keep their type")
-    if restated := [each.weight for each in planned if isinstance(each.encoding, Restated)]:
+    if restated := [each.weight for each in planned if each.encoding and each.is_exact]:
         yield Note(f"{counted(len(restated), 'weight')}{_kinds(restated)} put in ComfyUI's form without loss")
     plain = encoding_of(DType.F8_E4M3)
     if options.type and options.type.encoding is plain and any(each.encoding is plain for each in planned):
@@ -72,9 +79,9 @@ def _about_layers(planned: Sequence[Planned], options: Options) -> Iterator[Rema
         )
 
 
-def _about_rules(asker: Asker) -> Iterator[Remark]:
-    if asker.existing_types is None and (rules := asker.options.tensor_type_rules):
-        used = {asker.rule_for(weight) for weight in asker.draft.weights if is_retypable(weight)}
+def _about_rules(chooser: Chooser) -> Iterator[Remark]:
+    if chooser.written is None and (rules := chooser.options.tensor_type_rules):
+        used = {chooser.rule_for(weight) for weight in chooser.draft.weights if is_retypable(weight)}
         for rule in rules:
             if rule not in used:
                 yield Caution(f"the type rule '{rule.pattern.pattern}' decides no floating-point tensor")
@@ -93,8 +100,8 @@ def _about_types(planned: Sequence[Planned]) -> Iterator[Remark]:
         yield Note(f"{counted(lossy, 'tensor')} had been quantized before; that precision stays lost")
 
 
-def remarks_on(planned: Sequence[Planned], asker: Asker) -> Iterator[Remark]:
+def remarks_on(planned: Sequence[Planned], chooser: Chooser) -> Iterator[Remark]:
     yield from _about_scales(planned)
-    yield from _about_layers(planned, asker.options)
-    yield from _about_rules(asker)
+    yield from _about_layers(planned, chooser.options)
+    yield from _about_rules(chooser)
     yield from _about_types(planned)

@@ -6,7 +6,7 @@ from convert.models.roles import Role, role_of
 from convert.reasons import Choice, Reason
 from convert.targets.type_rules import Candidate, Rule
 from readers.tensors.dtypes import DType
-from writers.encodings.rows import encoding_of
+from writers.encodings.known import encoding_of
 
 SMALL = 1024  # ComfyUI-GGUF's bound
 LARGE = 1 << 18  # from here on, F32 is worth avoiding

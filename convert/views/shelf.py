@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from convert.batch.walk import find_models
+from convert.mirror import find_models
 from convert.options import Options
 from convert.views.listing import table
 from convert.views.overview import overview

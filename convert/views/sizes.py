@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from convert.mixes import REQUESTS
 from convert.options import Options
 from convert.planning import inputs
-from convert.planning.choosing.sizing import Sizer
+from convert.planning.choosing import Sizer
 from convert.planning.plan import Plan, make_plan
 from convert.precision.choice import choose_encodings
-from convert.precision.mixes import REQUESTS
+from convert.precision.chooser import Chooser
 from convert.views.listing import table
 from convert.weights import Draft
 from readers.blobs.session import Session
 from readers.errors import TensorError, blame
 from readers.text import size_text
-from writers.encodings.layers import LayerEncoding
 from writers.formats.format import Format
 from writers.formats.gguf_file import GGUF
 from writers.formats.safetensors_file import SAFETENSORS
@@ -41,15 +41,14 @@ class _Planner:
         self.named: dict[tuple[Format, bool], tuple[Plan, Draft]] = {}
 
     def file_bytes(self, format: Format, options: Options) -> int:
-        key = format, options.type is not None and isinstance(options.type.encoding, LayerEncoding)
+        key = format, bool(options.type and options.type.encoding.scheme)
         if key not in self.named:
             plan = make_plan(self.source, format, options, self.session, opened=self.opened)
             self.named[key] = plan, Draft(tuple(dict.fromkeys(entry.planned.weight for entry in plan.entries)))
         plan, draft = self.named[key]
-        chosen = choose_encodings(draft, options, format, plan.target, None)
-        return Sizer(self.opened, options, format, plan.target.label(draft.model) if draft.model else None).file_bytes(
-            chosen
-        )
+        chooser = Chooser(draft, options, format, plan.target)
+        sizer = Sizer(self.opened, plan.target.label(draft.model) if draft.model else None)
+        return sizer.file_bytes(chooser, choose_encodings(chooser))
 
 
 def sizes(source: str, options: Options) -> tuple[list[Size], list[str]]:

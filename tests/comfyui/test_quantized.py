@@ -7,7 +7,7 @@ from readers.schemes.markers import MARKERS
 from tests.comfyui import program
 from tests.sdcpp.networks import weights_of
 from tests.support import relative_rmse, saved, seeded
-from writers.encodings.rows import LAYER_ENCODINGS
+from writers.encodings.known import BY_SCHEME
 
 pytestmark = pytest.mark.comfyui
 
@@ -34,7 +34,7 @@ def flux(tmp_path_factory):
     return saved(weights_of("diffusers", "FluxTransformer2DModel", **sizes), tmp_path_factory.mktemp("flux") / "in.pth")
 
 
-@pytest.mark.parametrize("encoding", LAYER_ENCODINGS, ids=lambda encoding: encoding.name)
+@pytest.mark.parametrize("encoding", BY_SCHEME.values(), ids=lambda encoding: encoding.name)
 def test_flux_runs(comfyui, flux, encoding):
     if MARKERS[encoding.kind]["format"] not in comfyui(known_formats):
         pytest.skip(f"this ComfyUI has no {encoding.name}")

@@ -6,7 +6,9 @@ import pytest
 
 import convert
 from convert import UsageError
-from convert.options import OPTIONS, Options
+from convert.options import OPTIONS, TARGET_NAMES, Options
+from convert.targets.known import TARGETS
+from tests.project import keywords
 from tests.support import saved, seeded
 
 # A value for each option that takes one. Most change nothing here, so only the stamp can tell them.
@@ -36,7 +38,10 @@ NEED_AN_INPUT_FILE = {"imatrix_prefix", *(name for name, option in OPTIONS.items
 
 def test_each_option_is_a_keyword_and_a_flag(cli):
     shown = cli("--help").out
-    assert list(inspect.signature(convert.convert).parameters) == ["source", "destination", "progress", *OPTIONS]
+    assert keywords.PATH.read_text() == keywords.text(), "run `python -m tests.project.keywords`"
+    assert set(OPTIONS) < set(inspect.signature(convert.convert).parameters)
+    assert all(alias in shown for option in OPTIONS.values() for alias in option.aliases)
+    assert set(TARGET_NAMES) == {"auto", *TARGETS}
     for name in OPTIONS:
         assert f"--{name}" in shown or f"--{name.replace('_', '-')}" in shown
     with pytest.raises(TypeError, match="'tpye'"):

@@ -21,7 +21,17 @@ def test_inspect_and_verify_give_what_json_gives(cli):
 
 
 def test_inspect_is_ours_even_when_it_is_the_first_name_used():
-    python("import convert; assert convert.inspect.__module__ == 'convert.queries'")
+    python("import convert; assert convert.inspect.__module__ == 'convert.api'")
+
+
+def test_every_function_takes_the_options_of_reading():
+    source, reading = saved({"w": seeded(2)}), {"dialect": "gptq", "ignore_checksums": True}
+    assert convert.inspect(source, **reading)["format"] == "torch zip"
+    assert convert.diff(source, source, **reading)["identical"] and convert.verify(source, **reading)["ok"]
+    with convert.open(source, **reading) as checkpoint:
+        assert list(checkpoint) == ["w"]
+    with pytest.raises(TypeError, match="'type'"):
+        convert.open(source, type="f16")
 
 
 def test_a_tensor_by_name():

@@ -16,6 +16,7 @@ from convert.batch import stamp
 from readers.schemes.markers import MARKERS
 from tests.readers.samples import make_samples
 from tests.support import Reduced, elsewhere, saved, seeded
+from writers.formats.safetensors_file import STAMP
 
 
 def _model(tensors, **other_files):
@@ -134,7 +135,7 @@ def _encoders():
 
 def _stamps():
     for record in ({"version": 1, "digest": "ab"}, stamp.Stamp(stamp.VERSION, "ab", "cd", "ef")._asdict()):
-        yield _model({"a.w": ["F32", 2], "__metadata__": {stamp.KEY: record}})
+        yield _model({"a.w": ["F32", 2], "__metadata__": {STAMP: record}})
 
 
 def _other_frameworks():

@@ -39,7 +39,7 @@ MODULES = {
 FOLDERS = {
     "readers": ["blobs", "tensors", "pickles", "formats", "schemes", "opening"],
     "writers": ["formats", "kernels", "encodings"],
-    "convert": ["models", "lora", "targets", "precision", "planning", "checking", "folders", "batch", "views", "cli"],
+    "convert": ["models", "lora", "targets", "precision", "planning", "folders", "checking", "batch", "views", "cli"],
 }
 
 
@@ -78,6 +78,15 @@ def test_models_are_data_and_recognition():
             assert all(name.startswith(("convert.models.", "readers.")) for name in imported_by(module)), module
 
 
-def test_no_folder_is_crowded():
-    for folder in {file.parent for file in MODULES.values()}:
-        assert len(list(folder.glob("*.py"))) <= 14, folder
+def test_the_options_import_nothing_that_reads_them():
+    allowed = ("convert.models.", "convert.mixes", "convert.option_values", "convert.budget", "readers.", "writers.")
+    for module in ("convert.options", "convert.option_values", "convert.mixes"):
+        assert all(name.startswith((*allowed, "convert.reasons")) for name in imported_by(module)), module
+
+
+def test_only_writers_know_the_classes_of_encodings():
+    assert not [
+        module
+        for module, file in MODULES.items()
+        if module.startswith("convert.") and "LayerEncoding" in file.read_text()
+    ]

@@ -14,7 +14,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import convert
-from convert.precision.mixes import REQUESTS
+from convert.mixes import REQUESTS
 from tests.sdcpp import networks
 from tests.support import finished, saved, seeded
 

@@ -9,7 +9,8 @@ import pytest
 
 from readers.errors import OutputError
 from tests.convert.folders.samples import snapshot
-from writers import folder, folder_exchange
+from writers import exchange, output
+from writers.formats.layout import holding
 
 OLD = {"config": b"old", "stale": b"old shard", "mine": b"the user's"}
 NEW = {"config": b"new!", "sub": False, "sub/weights": b"new weights", "mine": b"the user's"}
@@ -17,9 +18,13 @@ NEW = {"config": b"new!", "sub": False, "sub/weights": b"new weights", "mine": b
 
 def write():
     out = Path("out")
-    small, weights = ({out / name: folder.holding(NEW[name])} for name in ("config", "sub/weights"))
-    order = folder.Order(out, small, weights, lambda: list(out.glob("stale")), [], lambda _: True)
-    folder.write(order, 1, None, lambda _: None)
+    small, weights = ({out / name: holding(NEW[name])} for name in ("config", "sub/weights"))
+    planned = output.Output(output.Destination(out, True), weights, small, lambda: list(out.glob("stale")), bool)
+    output.write(planned, 1, lambda _: None)
+
+
+def recover(folder):
+    output.Destination(folder, True).recover()
 
 
 def fill_with_old():
@@ -30,8 +35,8 @@ def fill_with_old():
 
 
 def before_each_move(monkeypatch, action):
-    move, count = folder_exchange._move, itertools.count()
-    monkeypatch.setattr(folder_exchange, "_move", lambda *paths: (action(next(count)), move(*paths)))
+    move, count = exchange._move, itertools.count()
+    monkeypatch.setattr(exchange, "_move", lambda *paths: (action(next(count)), move(*paths)))
 
 
 @pytest.mark.parametrize("step", range(4))
@@ -61,7 +66,7 @@ def test_the_next_run_undoes_a_kill(monkeypatch):
     states = killed_states(monkeypatch)
     assert len(states) == 4
     for state in states:
-        folder.recover(state)
+        recover(state)
         assert snapshot(state) == OLD
 
 
@@ -69,12 +74,20 @@ def test_what_was_edited_after_a_kill_is_not_undone(monkeypatch):
     state = killed_states(monkeypatch)[-1]
     (state / "config").write_text("edited since")
     with pytest.raises(OutputError, match="config has been changed since"):
-        folder.recover(state)
+        recover(state)
     assert {b"edited since", *OLD.values()} <= set(snapshot(state).values())
 
 
 def test_what_a_kill_left_of_a_new_folder_is_cleared():
-    os.makedirs(".out.partial/new")
-    Path(".out.partial/new/half").touch()
+    os.makedirs(".out.partial/new/out")
+    Path(".out.partial/new/out/half").touch()
     write()
     assert os.listdir() == ["out"] and sorted(snapshot("out")) == ["config", "sub", "sub/weights"]
+
+
+def test_what_a_kill_left_beside_a_new_folder_after_its_commit_is_cleared():
+    write()
+    os.makedirs(".out.partial/new")
+    Path(".out.lock").touch()
+    write()
+    assert os.listdir() == ["out"]

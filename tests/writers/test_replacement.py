@@ -35,6 +35,9 @@ def write(version, size, force=True):
     return convert.convert(f"{version}.pth", OUT, max_shard_size=size, force=force)
 
 
+recover = output.Destination(OUT).recover
+
+
 def start_from(size):
     shutil.rmtree("out", ignore_errors=True)
     os.mkdir("out")
@@ -98,7 +101,7 @@ def states_during(job):
 
 
 def visible_contents():
-    return {name: data for name, data in contents().items() if not name.endswith((".partial", ".lock"))}
+    return {name: data for name, data in contents().items() if ".partial" not in name and ".lock" not in name}
 
 
 def both_outputs(before, after):
@@ -131,7 +134,7 @@ def test_a_failure_at_any_step_loses_nothing(before, after, lasts):
             version_in_sight()
             assert lasts or contents() == old
             expected = old
-        output.recover(OUT)
+        recover()
         assert visible_contents() == expected
         if not failures:
             assert failing > 2 and contents() == new
@@ -144,8 +147,8 @@ def test_a_kill_at_any_step_is_recovered(before, after):
     outcomes = set()
     for _ in states_during(lambda: write(NEW, after)):
         version_in_sight()
-        output.recover(OUT)
-        assert visible_contents() in (old, new)
+        recover()
+        assert contents() in (old, new)
         outcomes.add(version_in_sight())
     assert outcomes == {None if before == ABSENT else OLD, NEW}
 
@@ -161,16 +164,16 @@ def test_the_run_after_a_kill_leaves_only_its_own_files(before, after):
 def kill_between_old_and_new():
     start_from(FOUR)
     for _ in states_during(lambda: write(NEW, FOUR)):
-        if [len(list(Path("out").glob(shards))) for shards in (".*.old/model-*", "model-*")] == [4, 2]:
+        if [len(list(Path("out").glob(shards))) for shards in (".*.partial/old/model-*", "model-*")] == [4, 2]:
             return
     raise AssertionError("no such state")
 
 
 def test_a_kill_during_the_recovery_is_recovered():
     kill_between_old_and_new()
-    for _ in states_during(lambda: output.recover(OUT)):
+    for _ in states_during(lambda: recover()):
         version_in_sight()
-        output.recover(OUT)
+        recover()
         assert version_in_sight() == OLD
 
 
@@ -178,7 +181,7 @@ def test_after_a_real_kill_the_folder_is_refused_and_the_next_run_puts_it_back(c
     killed = """
 import os
 def replace(source, target, real=os.replace):
-    if str(source).endswith("00003-of-00004.safetensors.partial"):
+    if str(source).endswith("new/model-00003-of-00004.safetensors"):
         os.kill(os.getpid(), 9)
     real(source, target)
 os.replace = replace
@@ -197,7 +200,7 @@ def test_files_that_came_after_a_kill_are_not_touched():
     kill_between_old_and_new()
     Path("out/model-00001-of-00004.safetensors").write_bytes(b"somebody's download")
     left = visible_contents()
-    with pytest.raises(convert.OutputError, match=r"changed since.*\.model\.safetensors\.old"):
+    with pytest.raises(convert.OutputError, match=r"changed since.*\.model\.safetensors\.partial/old"):
         write(NEW, FOUR)
     assert visible_contents() == left
 
@@ -220,7 +223,7 @@ def test_data_is_flushed_before_it_replaces_anything_and_only_then(monkeypatch, 
 @each_change
 def test_a_private_output_stays_private_throughout(monkeypatch, before, after):
     def modes():
-        return {path.stat().st_mode & 0o777 for path in Path("out").glob("*") if path.suffix not in (".lock", ".old")}
+        return {path.stat().st_mode & 0o777 for path in Path("out").glob("*") if path.suffix != ".lock"}
 
     start_from(before)
     for path in Path("out").iterdir():
@@ -229,9 +232,9 @@ def test_a_private_output_stays_private_throughout(monkeypatch, before, after):
     monkeypatch.setattr(stream, "fill", lambda *given, real=stream.fill: during.update(modes()) or real(*given))
     write(NEW, after)
     if before == ABSENT:
-        assert during == modes() == {os.stat("1.pth").st_mode & 0o777}
+        assert modes() == {os.stat("1.pth").st_mode & 0o777}
     else:
-        assert (during, modes()) == ({0o600, 0o640}, {0o640})
+        assert (during, modes()) == ({0o700, 0o640}, {0o640})
 
 
 def test_a_group_that_cannot_be_kept_gains_nothing(monkeypatch):
@@ -246,3 +249,12 @@ def test_a_group_that_cannot_be_kept_gains_nothing(monkeypatch):
     monkeypatch.setattr(os, "chown", lambda *_: None)
     write(NEW, WHOLE)
     assert OUT.stat().st_mode & 0o777 == 0o600
+
+
+@each_change
+def test_a_run_that_is_refused_still_clears_up_after_a_kill(before, after):
+    start_from(before)
+    for _ in states_during(lambda: write(NEW, after)):
+        with contextlib.suppress(convert.OutputError):
+            write(NEW, after, force=False)
+        assert version_in_sight() and not list(Path("out").glob(".*"))

@@ -48,5 +48,5 @@ def test_the_threads_that_the_system_allows_do_all_the_work(monkeypatch, allowed
         started.append(real(thread))
 
     monkeypatch.setattr(threading.Thread, "start", start)
-    for_each_chunk([storage(np.zeros(1 << 22, np.float32))], lambda *task: done.append(task[2]), 8, None)
+    for_each_chunk([storage(np.zeros(1 << 22, np.float32))], lambda *task: done.append(task[2]), 8, "write")
     assert sum(done) == 1 << 22 and len(started) == allowed

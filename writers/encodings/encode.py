@@ -1,185 +1,150 @@
-"""A tensor at another type, computed as it is read."""
+"""A weight's codes, computed a band of whole rows at a time as they are read."""
 
 import contextlib
-import ctypes
+import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from readers.blobs.scratch import Scratch
-from readers.tensors.decode import decode, require_decodable
+from readers.tensors.decode import decode
 from readers.tensors.dtypes import Array, DType
 from readers.tensors.strided import Contiguous
 from readers.tensors.tensor import CHUNK_VALUES, TensorStorage, chunks
-from readers.tensors.values import as_numpy_type, values
 from readers.text import listed
-from writers.encodings import portable
-from writers.encodings.rule_text import rule_option
+from writers.encodings.decoding import read_floats
+from writers.encodings.guide import Guide
+from writers.encodings.unfit import rule_option, unfit
 from writers.encodings.vanishing import Tally
 from writers.kernels import cache
-from writers.kernels.float_formats import FORMATS
-from writers.kernels.tiles import SOURCES, TILE
+from writers.kernels.arguments import FORMS, TILE, Rows, padded
 
 KERNEL_VALUES = 1 << 22  # a job that converts fewer is done in numpy before a kernel could be compiled
 LONG_CHUNK_BYTES = 1 << 21
 
-Importance = Callable[[], Array]  # gives [experts, row length]
-
-_WIDENING = "casts.decoder"
-
 
 @dataclass(frozen=True)
 class Encoder:
-    """From float32 to a type's bytes."""
+    """From rows to a type's codes."""
 
-    kernel: str  # `[folder.]module.function` in `writers/kernels`, by name so that numba loads only to compile it
+    kernel: str  # as a `cache.Recipe` names it
     twin: Callable[[Array, DType], Array] | None = None  # in numpy, with the same bytes
     takes_importance: bool = False
     for_grids: str | None = None  # takes over where `kernel` gives up, and gives ordinary blocks the same bytes
 
-    def run(self, source: DType, data: memoryview, target: DType, out: memoryview, weights: memoryview | None) -> bool:
-        if run_kernel(self.kernel, source, data, target, out, weights):
-            return True
-        return self.for_grids is not None and run_kernel(self.for_grids, source, data, target, out, weights)
+    def run(self, title: str, dtype: DType, rows: Rows) -> bool:
+        """False if a value is not finite, or does not fit."""
+        makers = filter(None, (self.kernel, self.for_grids))
+        return any(cache.run(cache.Recipe(maker, title, dtype, rows.importances is not None), rows) for maker in makers)
 
 
-def _address(buffer: memoryview) -> int:
-    return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
+class Encoded:
+    """The source of a weight at another type. With no `encoder`, that is F32. `compiled` allows kernels for all."""
 
+    __slots__ = ("compiled", "dtype", "encoder", "guide", "tally", "weight")
 
-def run_kernel(
-    maker: str, source: DType, data: memoryview, target: DType, out: memoryview, weights: memoryview | None = None
-) -> bool:
-    """False if a value is not finite, or does not fit. Kernels take whole tiles, so the last is padded."""
-    if target is DType.F32:
-        form, recipe = 0, cache.Recipe(maker, source, target, weighted=False)
-    else:
-        form, recipe = SOURCES.index(source), cache.Recipe(maker, DType.F32, target, weights is not None, widens=True)
-    count = source.count(len(data))
-    whole = count - count % TILE
-    if not cache.kernel(recipe)(_address(data), _address(out), _address(weights) if weights else 0, whole, form):
-        return False
-    if whole == count:
-        return True
-
-    def padded(buffer: memoryview, dtype: DType) -> memoryview:
-        return memoryview(bytearray(buffer[dtype.nbytes(whole) :]).ljust(dtype.nbytes(TILE), b"\0"))
-
-    last = padded(out, target)
-    fits = run_kernel(maker, source, padded(data, source), target, last, weights and padded(weights, DType.F32))
-    out[target.nbytes(whole) :] = last[: target.nbytes(count - whole)]
-    return fits
-
-
-@dataclass(slots=True)
-class _Encoded:
-    tensor: TensorStorage
-    dtype: DType
-    encoder: Encoder | None
-    compiled: bool
-    importance: Importance | None
-    tally: Tally | None = None
-    _columns: Array | None = None
+    def __init__(
+        self, weight: TensorStorage, dtype: DType, encoder: Encoder | None, guide: Guide | None, compiled: bool
+    ) -> None:
+        self.weight, self.dtype, self.encoder, self.compiled = weight, dtype, encoder, compiled
+        self.guide = guide if encoder and encoder.takes_importance else None
+        self.tally: Tally | None = None
 
     @property
     def form(self) -> DType:
         """What the encoder is given."""
-        return self.tensor.dtype if self.tensor.dtype in SOURCES else DType.F32
+        return self.weight.dtype if self.encoder and self.weight.dtype in FORMS else DType.F32
 
     @property
-    def chunk_values(self) -> int:
-        return chunk_values(self.tensor) if self.compiled and self.encoder else CHUNK_VALUES
+    def length(self) -> int:
+        """Of a row. One that is too long to be held counts as rows of one block."""
+        length = self.weight.shape[-1] if self.weight.shape else 1
+        return length if 0 < length <= CHUNK_VALUES else self.dtype.block
+
+    @property
+    def row_nbytes(self) -> int:
+        return self.dtype.nbytes(self.length)
+
+    @property
+    def band(self) -> int:
+        """How many rows are encoded at once: whole tiles, if that can be."""
+        most = chunk_values(self.weight) if self.compiled and self.form is self.weight.dtype else CHUNK_VALUES
+        rows = max(1, most // self.length)
+        return rows - rows % (TILE // math.gcd(TILE, self.length)) or rows
 
     def read_into(self, start: int, out: memoryview) -> None:
-        form = self.form
-        for at, count in chunks(self.dtype.count(len(out)), self.chunk_values):
-            part = out[self.dtype.nbytes(at) : self.dtype.nbytes(at + count)]
-            if self.encoder is None:
-                self._count(start + at, self._read(start + at, DType.F32, part), part)
+        row_nbytes, offset = self.row_nbytes, self.dtype.nbytes(start)
+        end = offset + len(out)
+        top, bottom = offset // row_nbytes, (end - 1) // row_nbytes + 1
+        for above, count in chunks(bottom - top, self.band):
+            first = top + above
+            low, high = first * row_nbytes, (first + count) * row_nbytes
+            wanted = out[max(low - offset, 0) : high - offset]
+            if len(wanted) == high - low and count * self.length % TILE == 0:
+                self.encode_rows(first, count, wanted)
                 continue
-            with Scratch(form.nbytes(count)) as data:
-                true_values = self._read(start + at, form, data)
-                self._encode(self.encoder, start + at, form, data, part)
-                self._count(start + at, true_values, part)
+            with Scratch(self.dtype.nbytes(padded(count * self.length))) as codes:
+                self.encode_rows(first, count, codes)
+                wanted[:] = codes[max(offset - low, 0) :][: len(wanted)]
 
-    def _count(self, start: int, true_values: memoryview, part: memoryview) -> None:
-        if self.tally:
-            self.tally.add(start, true_values, part)
+    def encode_rows(self, first: int, count: int, codes: memoryview) -> Rows:
+        """`codes` has room for whole tiles."""
+        start, total, form = first * self.length, count * self.length, self.form
+        with Scratch(form.nbytes(padded(total))) as data:
+            rows = Rows(data, FORMS.index(form), total, self.length, codes, self._importances(start, total))
+            true_values = values = (data if self.encoder else codes)[: form.nbytes(total)]
+            if form is self.weight.dtype:
+                self.weight.source.read_into(start, values)
+            else:
+                true_values = read_floats(self.weight, start, values, self.compiled, self.dtype)
+            if self.encoder:
+                data[len(values) :] = bytes(len(data) - len(values))
+                rows = self.run(self.encoder, first, rows)
+            if self.tally:
+                self.tally.add(start, true_values, codes[: count * self.row_nbytes])
+        return rows
 
-    def _read(self, start: int, form: DType, out: memoryview) -> memoryview:
-        """As stored, or as F32. Gives the values before any rounding: `out`, but for F64."""
-        stored = self.tensor.dtype
-        if stored is form:
-            self.tensor.source.read_into(start, out)
-            return out
-        floats = np.frombuffer(out, np.float32)
-        if self.compiled and stored in FORMATS:
-            with Scratch(stored.nbytes(len(floats))) as data, contextlib.suppress(cache.NoKernelError):
-                self.tensor.source.read_into(start, data)
-                if run_kernel(_WIDENING, stored, data, DType.F32, out):
-                    return out
-        true_values = values(self.tensor, start, len(floats))
-        portable.to_float32(true_values, floats, self.dtype)
-        return true_values.view(np.uint8).data if stored is DType.F64 else out
+    def _importances(self, start: int, total: int) -> Array | None:
+        if self.guide is None:
+            return None
+        importances = self.guide.importances(self.weight, start, total)
+        return importances if total % TILE == 0 else np.pad(importances, (0, -total % TILE))
 
-    def _encode(self, encoder: Encoder, start: int, form: DType, data: memoryview, out: memoryview) -> None:
-        if self.compiled or encoder.twin is None:
-            weights = self._weights(start, form.count(len(data)))
-            try:
-                if encoder.run(form, data, self.dtype, out, weights):
-                    return
-            except cache.NoKernelError:
-                if encoder.twin is None:
-                    raise
+    def run(self, encoder: Encoder, first: int, rows: Rows) -> Rows:
+        """`first` is the number of the first row."""
+        try:
+            if (self.compiled or not encoder.twin) and encoder.run(self.dtype.name, self.dtype, rows):
+                return rows
+        except cache.NoKernelError:
+            if encoder.twin is None:
+                raise
         # A kernel takes finite values only. A twin keeps NaN and infinity where the type has them.
         with np.errstate(invalid="ignore"):
-            numbers = decode(form, data).astype(np.float32, copy=False)
+            numbers = decode(self.form, rows.values)[: rows.total].astype(np.float32, copy=False)
         if encoder.twin is None:
-            raise portable.unfit(numbers, self.dtype)
-        out[:] = encoder.twin(numbers, self.dtype).view(np.uint8).data
-
-    def _weights(self, start: int, count: int) -> memoryview | None:
-        if self.importance is None:
-            return None
-        columns = self._columns = self.importance() if self._columns is None else self._columns
-        experts, length = columns.shape
-        rows_per_expert = self.tensor.count // length // experts
-        rows = np.arange(start // length, (start + count - 1) // length + 1)
-        weights: Array = columns[rows // rows_per_expert].reshape(-1)
-        if start + count == self.tensor.count:
-            self._columns = None
-        return weights[start % length :][:count].view(np.uint8).data
+            raise unfit(numbers, self.dtype)
+        rows.codes[: self.dtype.nbytes(rows.total)] = encoder.twin(numbers, self.dtype).view(np.uint8).data
+        return rows
 
 
 def chunk_values(tensor: TensorStorage) -> int:
     """How many to read at once. Where no numpy array is made of them, more values spread Python's cost thinner."""
-    if isinstance(tensor.source, _Encoded):
-        return tensor.source.chunk_values
-    if isinstance(tensor.source, Contiguous) and tensor.dtype in SOURCES:
+    if isinstance(source := tensor.source, Encoded):
+        return source.dtype.count(source.band * source.row_nbytes)
+    if isinstance(source, Contiguous) and tensor.dtype in FORMS:
         return tensor.dtype.count(LONG_CHUNK_BYTES)
     return CHUNK_VALUES
-
-
-def encoded(
-    tensor: TensorStorage, dtype: DType, encoder: Encoder | None, compiled: bool, importance: Importance | None
-) -> TensorStorage:
-    if dtype is tensor.dtype:
-        return tensor
-    require_decodable(tensor.dtype)
-    if encoder is None and dtype is not DType.F32:  # only ever a widening
-        return as_numpy_type(tensor, dtype)
-    return replace(tensor, dtype=dtype, source=_Encoded(tensor, dtype, encoder, compiled, importance))
 
 
 @contextlib.contextmanager
 def watching_for_zeros(tensors: Sequence[TensorStorage]) -> Iterator[list[str]]:
     """Around one pass over these tensors. Afterwards the list has a warning for each type that zeroed most of some."""
-    sources = [(tensor.name, tensor.source) for tensor in tensors if isinstance(tensor.source, _Encoded)]
+    sources = [(tensor.name, tensor.source) for tensor in tensors if type(tensor.source) is Encoded]
     for _, source in sources:
-        if source.encoder or source.tensor.dtype is DType.F64:  # any other is only widened
-            true_type = DType.F64 if source.tensor.dtype is DType.F64 else source.form
-            source.tally = Tally(true_type, source.dtype, source.tensor.shape)
+        if source.encoder or source.weight.dtype is DType.F64:  # any other is only widened
+            true_type = DType.F64 if source.weight.dtype is DType.F64 else source.form
+            source.tally = Tally(true_type, source.dtype, source.weight.shape)
     warnings: list[str] = []
     names: dict[DType, list[str]] = {}
     try:

@@ -3,25 +3,28 @@
 `readers/schemes/comfy.py` has their layouts.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
-from readers.schemes import markers
+from readers.schemes import known, markers
 from readers.schemes.arrays.lazy import LONGEST_ROW, by_rows, constant, reshaped
 from readers.schemes.arrays.swizzle import swizzled
-from readers.schemes.scheme import ComfyLayer, Kind
+from readers.schemes.layers import find_layers
+from readers.schemes.scheme import ComfyLayer
+from readers.schemes.settings import Settings
+from readers.tensors.decode import require_decodable
 from readers.tensors.dtypes import DType
 from readers.tensors.tensor import Shape, TensorStorage
 from readers.tensors.values import Computed
-from writers.encodings.encode import Importance
 from writers.encodings.encoding import Encoding
+from writers.encodings.guide import Guide
 from writers.encodings.packing import Packer, Packing
 from writers.formats.format import Format
-from writers.kernels.layers.buffers import W4A8_LEVELS
+from writers.kernels.arguments import W4A8_LEVELS
 
-Scales = dict[str, TensorStorage]  # by the last part of their names
+NamedScales = dict[str, TensorStorage]  # by the last part of their names
 
 
 def _of_tensor(packing: Packing) -> TensorStorage:
@@ -29,34 +32,34 @@ def _of_tensor(packing: Packing) -> TensorStorage:
 
 
 def _of_blocks(packing: Packing, dtype: DType) -> TensorStorage:
-    return by_rows((packing.height, packing.row_blocks), packing.block_scales, dtype)
+    return by_rows((packing.height, packing.row_blocks), lambda *rows: packing.scales(*rows).blocks, dtype)
 
 
 def _of_rows(packing: Packing) -> TensorStorage:
-    return by_rows((packing.height, 1), packing.row_scales)
+    return by_rows((packing.height, 1), lambda *rows: packing.scales(*rows).rows)
 
 
-def fp8_scales(packing: Packing) -> Scales:
+def fp8_scales(packing: Packing) -> NamedScales:
     return {"weight_scale": _of_tensor(packing)}
 
 
-def mxfp8_scales(packing: Packing) -> Scales:
+def mxfp8_scales(packing: Packing) -> NamedScales:
     return {"weight_scale": swizzled(_of_blocks(packing, DType.U8))}  # ComfyUI's own reader has no E8M0
 
 
-def nvfp4_scales(packing: Packing) -> Scales:
+def nvfp4_scales(packing: Packing) -> NamedScales:
     return {"weight_scale": swizzled(_of_blocks(packing, DType.F8_E4M3)), "weight_scale_2": _of_tensor(packing)}
 
 
-def int8_scales(packing: Packing) -> Scales:
+def int8_scales(packing: Packing) -> NamedScales:
     return {"weight_scale": _of_rows(packing)}
 
 
-def w4a4_scales(packing: Packing) -> Scales:
+def w4a4_scales(packing: Packing) -> NamedScales:
     return {"weight_scale": reshaped(_of_rows(packing), packing.height)}
 
 
-def w4a8_scales(packing: Packing) -> Scales:
+def w4a8_scales(packing: Packing) -> NamedScales:
     levels = np.array(W4A8_LEVELS, np.float32)
     return {
         "weight_s_rel": _of_blocks(packing, DType.F8_E4M3),
@@ -76,23 +79,20 @@ class LayerEncoding(Encoding):
     """`dtype` is that of the codes."""
 
     _: KW_ONLY
-    type_name: str
-    kind: Kind
     packer: Packer
-    scales: Callable[[Packing], Scales]
-    multiples: tuple[int, int]  # of rows and of columns: a layer that needed padding would lose its shape
+    scales: Callable[[Packing], NamedScales]
 
     @property
     def name(self) -> str:
-        return self.type_name
+        return self.packer.name
 
     @property
     def bits_per_weight(self) -> float:
         return 8 / self.packer.values_per_byte + (8 / self.packer.block if self.packer.block else 0)
 
     @property
-    def takes_importance(self) -> bool:
-        return self.packer.takes_importance
+    def has_independent_rows(self) -> bool:
+        return not self.packer.tensor_reach
 
     def is_held_by(self, format: Format) -> bool:
         return format.holds(self.dtype) and format.holds(DType.U8)  # the marker's type
@@ -102,23 +102,25 @@ class LayerEncoding(Encoding):
             return False
         return not any(size % multiple for size, multiple in zip(shape, self.multiples, strict=True))
 
-    def encode(
-        self, values: TensorStorage, compiled: bool = True, importance: Importance | None = None
-    ) -> list[TensorStorage]:
-        (floats,) = Encoding(DType.F32).encode(values, compiled)
-        packing = Packing(floats, self.packer, self.dtype, importance)
-        codes = TensorStorage("", self.dtype, (packing.height, packing.row_bytes), packing)
-        return _tensors(ComfyLayer(self.kind, {"weight": codes, **self.scales(packing)}), values.name)
+    def encode(self, weight: TensorStorage, compiled: bool = True, guide: Guide | None = None) -> list[TensorStorage]:
+        assert self.encoder and self.scheme
+        require_decodable(weight.dtype)
+        packing = Packing(weight, self.dtype, self.encoder, guide, compiled, self.packer)
+        codes = TensorStorage("", self.dtype, (packing.height, packing.row_nbytes), packing)
+        return _tensors(ComfyLayer(self.scheme, {"weight": codes, **self.scales(packing)}), weight.name)
+
+    def decode(self, stored: Sequence[TensorStorage]) -> TensorStorage:
+        (layer,) = find_layers(stored, Settings())
+        return known.decode(layer).values
 
 
 @dataclass(frozen=True, eq=False)
 class Restated(Encoding):
-    """A change of dialect: one weight's own codes and scales, as ComfyUI wants them. Nothing is rounded again."""
+    """A change of dialect: one weight's own codes and scales, as ComfyUI wants them."""
 
     _: KW_ONLY
     layer: ComfyLayer
+    is_exact: bool = True
 
-    def encode(
-        self, values: TensorStorage, compiled: bool = True, importance: Importance | None = None
-    ) -> list[TensorStorage]:
-        return _tensors(self.layer, values.name)
+    def encode(self, weight: TensorStorage, compiled: bool = True, guide: Guide | None = None) -> list[TensorStorage]:
+        return _tensors(self.layer, weight.name)

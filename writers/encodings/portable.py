@@ -2,42 +2,9 @@
 
 import numpy as np
 
-from readers.errors import TensorError
 from readers.tensors.dtypes import Array, DType
-from writers.encodings.rule_text import rule_option
+from writers.encodings.unfit import unfit
 from writers.kernels.float_formats import FORMATS
-
-
-class UnfitError(TensorError):
-    """A value that a type cannot store."""
-
-    cause: str  # the text without its way out
-    wider: str  # a type that can store it
-
-    def __str__(self) -> str:
-        """The way out names the tensor, which is known only after the error was raised."""
-        option = rule_option([self.tensor or ""], self.wider)
-        cause = f"{self.cause}; give it another type with {option}, or use --exclude"
-        return str(TensorError(cause, path=self.path, tensor=self.tensor))
-
-
-def unfit(values: Array, dtype: DType) -> UnfitError:
-    """Why these values have no encoding."""
-    bad = values[~np.isfinite(values)]
-    keeps_nan = not dtype.is_quantized
-    if dtype is DType.F8_E4M3:
-        bad = bad[~np.isnan(bad)]
-    if len(bad) and (not keeps_nan or dtype is DType.F8_E4M3):
-        cause = f"it holds {'NaN' if np.isnan(bad[0]) else 'infinity'}, which {dtype} cannot store"
-        wider = "f16"
-    else:
-        finite = values[np.isfinite(values)]
-        peak = float(finite[np.abs(finite).argmax()])
-        cause = f"its value {peak:.6g} is too large for {dtype}"
-        wider = "bf16" if abs(peak) < 3.38e38 else "f32" if abs(peak) < 3.4e38 else "f64"
-    error = UnfitError(cause)
-    error.cause, error.wider = cause, wider
-    return error
 
 
 def to_float32(values: Array, out: Array, target: DType) -> None:

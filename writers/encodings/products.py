@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from readers.tensors.dtypes import Array, DType
+from readers.tensors.dtypes import Array
 from writers.kernels import cache
+from writers.kernels.arguments import Product
 
 KERNEL_PRODUCTS = 1 << 28  # a job with fewer multiplications is done in numpy before a kernel could be compiled
 
-_RECIPE = cache.Recipe("linear.product.multiplier", DType.F32, DType.F32, weighted=False)
+_RECIPE = cache.Recipe("product.multiplier", "matrix product")
 _STRIP, _ROWS = 32, 4  # what the kernel takes at a time
 
 
@@ -51,8 +52,7 @@ class RightFactor:
         return out
 
     def _add_by_kernel(self, left: Array, skip: int, out: Array) -> None:
-        operand = np.zeros(3 + _rounded_up(len(left), _ROWS) * self._depth, np.float32)
-        operand[:3] = self._depth, len(self._matrix), skip // _STRIP
-        operand[3 : 3 + left.size] = left.reshape(-1)
+        rows = np.zeros((_rounded_up(len(left), _ROWS), self._depth), np.float32)
+        rows[: len(left)] = left
         if out.size:  # the kernel divides by the length of a row
-            cache.kernel(_RECIPE)(self._matrix.ctypes.data, out.ctypes.data, operand.ctypes.data, out.size)
+            cache.run(_RECIPE, Product(rows, self._matrix, self._depth, len(self._matrix), out, skip, out.size))

@@ -48,6 +48,8 @@ class Tally:
         before = np.frombuffer(values, np.uint8).reshape(-1, self._source.nbytes(block))[sample].copy()
         after = np.frombuffer(encoded, np.uint8).reshape(-1, block_nbytes)[sample].copy()
         with self._lock:
+            if self._unseen <= 0:  # a second pass, as --verify makes
+                return
             self._waiting.append((before, after))
             self._unseen -= self._source.count(len(values))
             if len(self._waiting) == SAMPLES_AT_ONCE or self._unseen <= 0:

@@ -2,6 +2,8 @@
 
 import json
 import math
+import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,10 @@ from readers.metadata import Metadata
 from readers.tensors.dtypes import IN_SAFETENSORS, DType
 from readers.tensors.tensor import TensorStorage
 from writers.formats.format import Format, Shards
-from writers.formats.layout import Layout, utf8_name
+from writers.formats.layout import Layout, holding, utf8_name
+
+# By these a batch knows its own output, whichever of its shards are lost.
+ON_EVERY_SHARD = STAMP, SMALL_FILES = "ckpt_convert.stamp", "ckpt_convert.files"
 
 
 def _text(value: Any) -> str:
@@ -62,16 +67,26 @@ def index_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.index.json")
 
 
+def files_at(path: Path, sharded: bool) -> list[Path]:
+    """The files of an earlier output at `path`: an index, the whole file, and shards, which a loader opens last."""
+    found = [old for old in (index_path(path), path) if os.path.lexists(old)]
+    if (sharded or index_path(path) in found) and os.path.isdir(path.parent):
+        shard = re.compile(rf"{re.escape(path.stem)}-\d{{5}}-of-\d{{5}}{re.escape(path.suffix)}")
+        found += map(path.with_name, sorted(filter(shard.fullmatch, os.listdir(path.parent))))
+    return found
+
+
 def _sharded(path: Path, shards: Shards, metadata: Metadata) -> dict[Path, Layout]:
     """The first shard has the metadata, and the index comes last."""
+    repeated = metadata.where(lambda key: key in ON_EVERY_SHARD)
     files, weight_map = {}, dict[str, str]()
     for number, tensors in enumerate(shards, 1):
         shard = path.with_name(f"{path.stem}-{number:05}-of-{len(shards):05}{path.suffix}")
-        files[shard] = _layout(tensors, metadata if number == 1 else {})
+        files[shard] = _layout(tensors, metadata if number == 1 else repeated)
         weight_map |= {tensor.name: shard.name for tensor in tensors}
     total_size = sum(tensor.nbytes for tensors in shards for tensor in tensors)
     text = json.dumps({"metadata": {"total_size": total_size}, "weight_map": weight_map}, indent=2).encode() + b"\n"
-    return files | {index_path(path): Layout(text, [], len(text))}
+    return files | {index_path(path): holding(text)}
 
 
 class _Safetensors:

@@ -9,11 +9,13 @@ import functools
 import hashlib
 import importlib.util
 import logging
+import struct
 import sys
 import threading
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
+from readers import monitor
 from readers.errors import ConvertError
 from readers.tensors.dtypes import DType
 from readers.text import shorten
@@ -22,22 +24,13 @@ from writers.address_space import COMPILING_BYTES, LLVM_BYTES, NUMBA_BYTES, spar
 from writers.kernels.compiler.cpu import ENTRY, machine, name_and_features
 
 
-class Native(Protocol):
-    def __call__(self, source: int, out: int, importance: int, count: int, form: int = 0) -> int: ...
-
-
 class Recipe(NamedTuple):
-    """What `build` is given."""
+    """`maker(dtype, weighted)` gives the kernel. Its name is `[folder.]module.function`, so numba need not load."""
 
     maker: str
-    source: DType
-    target: DType
-    weighted: bool
-    widens: bool = False  # it reads 16-bit floats too, as `form` says
-
-    @property
-    def title(self) -> str:
-        return f"{self.source} to {self.target}" + (" weighted" if self.weighted else "")
+    title: str
+    dtype: DType = DType.F32
+    weighted: bool = False
 
 
 class NoKernelError(ConvertError):
@@ -46,14 +39,32 @@ class NoKernelError(ConvertError):
 
 _log = logging.getLogger("ckpt_convert")
 _lock = threading.Lock()
-_loaded: dict[Recipe, Native] = {}
+_loaded: dict[Recipe, Any] = {}
 _failed: dict[Recipe, str] = {}  # so that each chunk does not try again
 _owners: list[Any] = []  # the code lives only as long as these
 # As `build` describes. ctypes releases the GIL around each call.
-_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 5, *[ctypes.c_int64] * 2)
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3)
 
 
-def kernel(recipe: Recipe) -> Native:
+def _eight_bytes(field: Any) -> bytes:
+    if isinstance(field, float):
+        return struct.pack("d", field)
+    if isinstance(field, memoryview):
+        field = ctypes.addressof(ctypes.c_char.from_buffer(field))
+    elif hasattr(field, "ctypes"):
+        field = field.ctypes.data
+    return struct.pack("q", field or 0)
+
+
+def run(recipe: Recipe, arguments: tuple[Any, ...]) -> bool:
+    """`arguments` are of the class that the kernel takes."""
+    result, exception = ctypes.c_int32(), ctypes.c_void_p()
+    if _kernel(recipe)(ctypes.byref(result), ctypes.byref(exception), b"".join(map(_eight_bytes, arguments))):
+        raise RuntimeError(f"the {recipe.title} kernel raised an exception")
+    return bool(result.value)
+
+
+def _kernel(recipe: Recipe) -> Any:
     if found := _loaded.get(recipe):
         return found
     with _lock:
@@ -66,23 +77,13 @@ def kernel(recipe: Recipe) -> Native:
 
 def _load(recipe: Recipe) -> None:
     try:
-        function = _SIGNATURE(_address(recipe))
+        _loaded[recipe] = _SIGNATURE(_address(recipe))
     except MemoryError:
         _failed[recipe] = "there is too little memory; close other programs, or raise the limit (`ulimit -v`)"
-        return
     except Exception as error:  # a compiler that is switched off, missing or mismatched fails in any way it likes
         _log.debug("building the %s kernel failed", recipe.title, exc_info=True)
         cause = shorten(str(error).strip().partition("\n")[0] or type(error).__name__)
         _failed[recipe] = f"{cause}; unset any NUMBA_ variable, or reinstall numba and llvmlite"
-        return
-
-    def call(source: int, out: int, importance: int, count: int, form: int = 0) -> int:
-        result, exception = ctypes.c_int32(), ctypes.c_void_p()
-        if function(ctypes.byref(result), ctypes.byref(exception), source, out, importance, count, form):
-            raise RuntimeError(f"the {recipe.title} kernel raised an exception")
-        return result.value
-
-    _loaded[recipe] = call
 
 
 def _numba_version() -> bytes:
@@ -110,19 +111,25 @@ def _require_room(nbytes: int) -> None:
         raise MemoryError
 
 
+def _compiled(recipe: Recipe) -> bytes:
+    _require_room(COMPILING_BYTES + (0 if "numba" in sys.modules else NUMBA_BYTES))
+    from writers.kernels.compiler.build import build, require_compiler
+
+    require_compiler()
+    monitor.pulse()
+    if all(other.title != recipe.title for other in _loaded):  # several kernels may make one type
+        _log.info("compiling the %s kernel for this CPU", recipe.title)
+    return build(recipe.maker, recipe.dtype, recipe.weighted)
+
+
 def _address(recipe: Recipe) -> int:
     _require_room(0 if "llvmlite.binding" in sys.modules else LLVM_BYTES)
     from llvmlite import binding as llvm
 
-    name = f"{recipe.title.replace(' ', '-')}-{recipe.maker}-{_fingerprint()}.kernel"
+    name = f"{recipe.maker}-{recipe.dtype}{'-weighted' * recipe.weighted}-{_fingerprint()}.kernel"
     if (code := kernel_store.read(name)) is None:
-        _require_room(COMPILING_BYTES + (0 if "numba" in sys.modules else NUMBA_BYTES))
-        from writers.kernels.compiler.build import build, require_compiler
-
-        require_compiler()
-        if all(other.title != recipe.title for other in _loaded):  # several kernels may make one type
-            _log.info("compiling the %s kernel for this CPU", recipe.title)
-        code = build(*recipe)
+        with monitor.compiling():
+            code = _compiled(recipe)
         try:
             kernel_store.save(name, code)
         except OSError as error:

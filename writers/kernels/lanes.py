@@ -134,7 +134,6 @@ mask_bits = _lanewise(1, None, lambda b, x: b.bitcast(x, ir.IntType(WIDTH)), typ
 
 floats = _define(lambda _: _FLOATS, lambda c, b, kinds, x: _spread(c, b, x, kinds[0], _FLOATS), 1)
 ints = _define(lambda _: _INTS, lambda c, b, kinds, x: _spread(c, b, x, kinds[0], _INTS), 1)
-to_int = _define(lambda _: types.int64, lambda c, b, kinds, x: c.cast(b, x, kinds[0], types.int64), 1)  # of a scalar
 lane = _define(lambda x, _: x.scalar, lambda c, b, kinds, x, index: b.extract_element(x, index), 2)
 
 
@@ -199,9 +198,14 @@ def _store(context: Any, builder: Any, kinds: Any, pointer: Any, index: Any, val
 load = _define(lambda pointer, _: _FLOATS if pointer.dtype == types.float32 else _INTS, _load, 2)
 store = _define(lambda *_: types.none, _store, 3)
 advance = _define(lambda pointer, _: pointer, lambda c, b, kinds, pointer, count: b.gep(pointer, [count]), 2)
-as_float_pointer = _define(
-    lambda _: types.CPointer(types.float32), lambda c, b, _, pointer: b.bitcast(pointer, ir.FloatType().as_pointer()), 1
-)
+
+
+def _pointer_to(element: Any) -> Any:
+    kind = types.CPointer(element)
+    return _define(lambda _: kind, lambda c, b, _, pointer: b.bitcast(pointer, c.get_value_type(kind)), 1)
+
+
+as_bytes, as_shorts, as_singles = map(_pointer_to, (types.uint8, types.uint16, types.float32))
 
 
 def _tile(lanes: Any) -> Any:

@@ -7,7 +7,8 @@ Q6_K     16 groups, levels -32 to 31, 8-bit multiples
 from collections.abc import Callable
 
 from readers.tensors.dtypes import DType
-from writers.kernels.casts import Kernel, to_half
+from writers.kernels.arguments import TILE
+from writers.kernels.floats import to_half
 from writers.kernels.grids.detect import any_lane, on_grid
 from writers.kernels.lanes import (
     WIDTH,
@@ -38,6 +39,7 @@ from writers.kernels.search import (
     uniform,
     write_codes,
 )
+from writers.kernels.tiles import Kernel, by_tiles
 from writers.kernels.tuning import REACHES, STEPS, UNFITTED
 
 Parameters = tuple[Floats, Floats]  # d, multiple
@@ -103,9 +105,9 @@ def encoder(dtype: DType, weighted: bool, search_again: Callable[..., Parameters
     first_scale = _unfitted if (dtype, weighted) in UNFITTED else fit_scale
     gives_up = search_again is _as_found
 
-    def kernel(source: Pointer, out: Pointer, importance: Pointer, count: int) -> bool:
+    def encode(source: Pointer, out: Pointer, importance: Pointer) -> bool:
         tile, codes, multiples = (Tile(float_rows(32), float_rows(32), length, weighted), int_rows(32), int_rows(1))
-        for first in range(0, count, length * WIDTH):
+        for first in range(0, TILE, length * WIDTH):
             finite = fill(tile, advance(source, first), advance(importance, first))
             low, high = range_of(tile.x, length)
             scale = first_scale(tile, nearest, (low, high), reaches, 1.0)
@@ -126,4 +128,4 @@ def encoder(dtype: DType, weighted: bool, search_again: Callable[..., Parameters
                 pack_block(block, lane(d_bits, group), advance(multiples, group), advance(codes, group * length))
         return True
 
-    return kernel
+    return by_tiles(dtype, encode)

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from writers.kernels.casts import from_half, to_half
+from writers.kernels.floats import from_half, to_half
 from writers.kernels.lanes import (
     WIDTH,
     Floats,

@@ -8,7 +8,8 @@ Q5_K   the same with 5-bit codes
 from collections.abc import Callable
 
 from readers.tensors.dtypes import DType
-from writers.kernels.casts import Kernel, to_half
+from writers.kernels.arguments import TILE
+from writers.kernels.floats import to_half
 from writers.kernels.grids.detect import any_lane, on_grid
 from writers.kernels.lanes import (
     WIDTH,
@@ -46,6 +47,7 @@ from writers.kernels.search import (
     uniform,
     write_codes,
 )
+from writers.kernels.tiles import Kernel, by_tiles
 from writers.kernels.tuning import MARGINS, PAIR_STEPS
 
 Parameters = tuple[Floats, Floats, Floats, Floats]  # d, m, a, b
@@ -135,9 +137,9 @@ def encoder(dtype: DType, weighted: bool, search_again: Callable[..., Parameters
 
     gives_up = search_again is _as_found
 
-    def kernel(source: Pointer, out: Pointer, importance: Pointer, count: int) -> bool:
+    def encode(source: Pointer, out: Pointer, importance: Pointer) -> bool:
         tile, codes, pairs = Tile(float_rows(32), float_rows(32), length, weighted), int_rows(32), int_rows(2)
-        for first in range(0, count, length * WIDTH):
+        for first in range(0, TILE, length * WIDTH):
             finite = fill(tile, advance(source, first), advance(importance, first))
             low, high = range_of(tile.x, length)
             line = fit_line(tile, nearest_in_range, (minimum(low, 0.0), high), top, margins, True, 1.0)
@@ -166,4 +168,4 @@ def encoder(dtype: DType, weighted: bool, search_again: Callable[..., Parameters
                 )
         return True
 
-    return kernel
+    return by_tiles(dtype, encode)

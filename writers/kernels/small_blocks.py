@@ -5,7 +5,6 @@ Q4_1, Q5_1   x = d * code + m              d, m, [fifth bits], low nibbles
 """
 
 from readers.tensors.dtypes import DType
-from writers.kernels.casts import Kernel
 from writers.kernels.lanes import (
     WIDTH,
     Pointer,
@@ -35,7 +34,7 @@ from writers.kernels.search import (
     uniform,
     write_codes,
 )
-from writers.kernels.tiles import TILE
+from writers.kernels.tiles import Kernel, by_tiles
 from writers.kernels.tuning import EDGE, FROM_ZERO, MARGINS, REACHES
 
 
@@ -45,23 +44,22 @@ def scaled(dtype: DType, weighted: bool) -> Kernel:
     nearest = uniform(-middle, middle - 1)
     code_of = inline(lambda t: nearest(t) + middle)
 
-    def kernel(source: Pointer, out: Pointer, importance: Pointer, count: int) -> bool:
+    def encode(source: Pointer, out: Pointer, importance: Pointer) -> bool:
         tile, codes = Tile(float_rows(32), float_rows(32), 32, weighted), int_rows(32)
-        for first in range(0, count, TILE):
-            finite = fill(tile, advance(source, first), advance(importance, first))
-            d, d_bits, fits = as_half(fit_scale(tile, nearest, range_of(tile.x, 32), reaches, 1.0))
-            if not (finite and fits):
-                return False
-            write_codes(codes, advance(source, first), 32, code_of, d, floats(0.0))
-            for block in range(WIDTH):
-                at, own = (first // 32 + block) * size, advance(codes, block * 32)
-                put_lane16(out, at, d_bits, block)
-                if has_fifth:
-                    pack_fifth_bits(out, at + 2, own)
-                pack(out, at + size - 16, own, 32, 4, 16, 0)
+        finite = fill(tile, source, importance)
+        d, d_bits, fits = as_half(fit_scale(tile, nearest, range_of(tile.x, 32), reaches, 1.0))
+        if not (finite and fits):
+            return False
+        write_codes(codes, source, 32, code_of, d, floats(0.0))
+        for block in range(WIDTH):
+            at, own = block * size, advance(codes, block * 32)
+            put_lane16(out, at, d_bits, block)
+            if has_fifth:
+                pack_fifth_bits(out, at + 2, own)
+            pack(out, at + size - 16, own, 32, 4, 16, 0)
         return True
 
-    return kernel
+    return by_tiles(dtype, encode)
 
 
 @inline
@@ -79,26 +77,25 @@ def shifted(dtype: DType, weighted: bool) -> Kernel:
     top = 31.0 if has_fifth else 15.0
     nearest, nearest_in_range = uniform(0.0, top), nearest_within(margins, top)
 
-    def kernel(source: Pointer, out: Pointer, importance: Pointer, count: int) -> bool:
+    def encode(source: Pointer, out: Pointer, importance: Pointer) -> bool:
         tile, codes = Tile(float_rows(32), float_rows(32), 32, weighted), int_rows(32)
-        for first in range(0, count, TILE):
-            finite = fill(tile, advance(source, first), advance(importance, first))
-            low, high = range_of(tile.x, 32)
-            scale, base, level = fit_line(tile, nearest_in_range, (low, high), top, margins, False, 1.0)
-            if mask_bits(low > 0.0):
-                scale, base, level = _or_from_zero(tile, nearest, (low, high), top, (scale, base, level))
-            d, d_bits, d_fits = as_half(scale)
-            m, m_bits, m_fits = as_half(fma(scale - d, level, base))  # the base makes up for d's rounding
-            if not (finite and d_fits and m_fits):
-                return False
-            write_codes(codes, advance(source, first), 32, nearest, d, m)
-            for block in range(WIDTH):
-                at, own = (first // 32 + block) * size, advance(codes, block * 32)
-                put_lane16(out, at, d_bits, block)
-                put_lane16(out, at + 2, m_bits, block)
-                if has_fifth:
-                    pack_fifth_bits(out, at + 4, own)
-                pack(out, at + size - 16, own, 32, 4, 16, 0)
+        finite = fill(tile, source, importance)
+        low, high = range_of(tile.x, 32)
+        scale, base, level = fit_line(tile, nearest_in_range, (low, high), top, margins, False, 1.0)
+        if mask_bits(low > 0.0):
+            scale, base, level = _or_from_zero(tile, nearest, (low, high), top, (scale, base, level))
+        d, d_bits, d_fits = as_half(scale)
+        m, m_bits, m_fits = as_half(fma(scale - d, level, base))  # the base makes up for d's rounding
+        if not (finite and d_fits and m_fits):
+            return False
+        write_codes(codes, source, 32, nearest, d, m)
+        for block in range(WIDTH):
+            at, own = block * size, advance(codes, block * 32)
+            put_lane16(out, at, d_bits, block)
+            put_lane16(out, at + 2, m_bits, block)
+            if has_fifth:
+                pack_fifth_bits(out, at + 4, own)
+            pack(out, at + size - 16, own, 32, 4, 16, 0)
         return True
 
-    return kernel
+    return by_tiles(dtype, encode)

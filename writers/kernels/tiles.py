@@ -1,6 +1,66 @@
-"""What an encoder's kernel and its caller agree on. This module does not load numba."""
+"""From an encoder of float32 tiles to one of rows, for the types that keep their scales among their codes."""
+
+from collections.abc import Callable
 
 from readers.tensors.dtypes import DType
+from writers.kernels.arguments import FORMS, TILE, Rows
+from writers.kernels.floats import from_half
+from writers.kernels.lanes import (
+    WIDTH,
+    Pointer,
+    advance,
+    as_shorts,
+    as_singles,
+    float_rows,
+    from_bits,
+    inline,
+    ints,
+    largest,
+    load,
+    maximum,
+    store,
+)
 
-TILE = 512  # a kernel takes whole multiples of this many values
-SOURCES = (DType.F32, DType.BF16, DType.F16)  # every encoder reads these, and is told which by its place here
+Kernel = Callable[[Rows], bool]
+
+BF16, F16 = FORMS.index(DType.BF16), FORMS.index(DType.F16)
+LARGEST_HALF = 0x7BFF
+
+
+@inline
+def _from_bf16(source: Pointer, tile: Pointer) -> None:
+    """Infinity and NaN stay what they are, for the encoder to find."""
+    for at in range(0, TILE, WIDTH):
+        store(tile, at, from_bits(load(source, at) << 16))
+
+
+@inline
+def _from_f16(source: Pointer, tile: Pointer) -> bool:
+    peak = ints(0)
+    for at in range(0, TILE, WIDTH):
+        code = load(source, at)
+        peak = maximum(peak, code & 0x7FFF)
+        store(tile, at, from_half(code))
+    return largest(peak) <= LARGEST_HALF  # type: ignore[no-any-return]
+
+
+def by_tiles(dtype: DType, encode_tile: Callable[[Pointer, Pointer, Pointer], bool]) -> Kernel:
+    """`encode_tile(values, out, importances)`. A tile is widened on the stack, so it stays in the nearest cache."""
+    tile_nbytes, encode = dtype.nbytes(TILE), inline(encode_tile)
+
+    def kernel(rows: Rows) -> bool:
+        widened = float_rows(32)
+        for first in range(0, rows.total, TILE):
+            tile, finite = widened, True
+            if rows.form == BF16:
+                _from_bf16(advance(as_shorts(rows.values), first), tile)
+            elif rows.form == F16:
+                finite = _from_f16(advance(as_shorts(rows.values), first), tile)
+            else:
+                tile = advance(as_singles(rows.values), first)
+            out = advance(rows.codes, first // TILE * tile_nbytes)
+            if not (finite and encode(tile, out, advance(rows.importances, first))):
+                return False
+        return True
+
+    return kernel

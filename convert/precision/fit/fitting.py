@@ -5,22 +5,21 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from convert.options import Options
-from convert.precision.choice import Chosen, Planned, choose_encodings
+from convert.budget import Budget
+from convert.precision.choice import Chosen, choose_encodings
+from convert.precision.chooser import Chooser
 from convert.precision.fit import knapsack
-from convert.precision.fit.budget import Budget
 from convert.precision.fit.knapsack import Step
-from convert.precision.fit.offers import Offers, is_exact, offers_for, stored_bytes
+from convert.precision.fit.offers import Offers, offers_for, stored_bytes
 from convert.precision.fit.sample import measured_errors
 from convert.precision.fit.sensitivity import sensitivities
+from convert.precision.planned import Planned
 from convert.reasons import Reason
 from convert.remarks import Note, Remark
-from convert.targets.target import Target
-from convert.weights import Draft, Weight
+from convert.weights import Weight
 from readers.errors import TensorError
 from readers.text import size_text
-from writers.encodings.encode import Importance
-from writers.formats.format import Format
+from writers.encodings.guide import Guide
 
 FULL = 0.99  # of the size that was asked for
 
@@ -51,39 +50,34 @@ def _ladder(offers: Offers, sensitivity: float, errors: list[float] | None, budg
 
 @dataclass(frozen=True)
 class Fitter:
-    """`with_importances` gives a choice its importances, and `file_bytes` is the size of its whole output."""
+    """The search for one model. `guided` gives a choice its guides, and `file_bytes` is the size of its output."""
 
-    draft: Draft
-    options: Options
-    format: Format
-    target: Target
-    with_importances: Callable[[Chosen], Chosen]
+    chooser: Chooser
+    guided: Callable[[Chosen], Chosen]
     file_bytes: Callable[[Chosen], int]
 
     def chosen(self, budget: Budget) -> Chosen:
-        offers = offers_for(self.draft, self.options, self.format, self.target)
+        offers = offers_for(self.chooser)
         encodings = {
-            weight: tuple(None if is_exact(way) else way.encoding for way in each.ways)
+            weight: tuple(None if way.is_exact else way.encoding for way in each.ways)
             for weight, each in offers.items()
             if len(each.ways) > 1
         }
-        errors = measured_errors(encodings, self._importances(offers))
+        errors = measured_errors(encodings, self._guides(offers))
         matrices = [weight for weight in offers if len(weight.shape) > 1]
-        sensitivity = sensitivities(matrices, self.draft.model)
+        sensitivity = sensitivities(matrices, self.chooser.draft.model)
         ladders = [_ladder(each, sensitivity.get(w, 0), errors.get(w), budget) for w, each in offers.items()]
         picks = self._by_bits(ladders, budget) if budget.is_per_weight else self._by_bytes(ladders, budget)
         chosen = self._with(ladders, picks)
         return chosen._replace(remarks=(*chosen.remarks, *_about(ladders, picks, budget)))
 
-    def _importances(self, offers: Mapping[Weight, Offers]) -> dict[Weight, Importance | None]:
+    def _guides(self, offers: Mapping[Weight, Offers]) -> dict[Weight, Guide | None]:
         takers = tuple(max(each.ways, key=lambda way: way.takes_importance) for each in offers.values())
-        return {each.weight: each.importance for each in self.with_importances(Chosen(takers, ())).planned}
+        return {each.weight: each.guide for each in self.guided(Chosen(takers, ())).planned}
 
     def _with(self, ladders: list[_Ladder], picks: list[int]) -> Chosen:
         given = {ladder.ways[0].weight: ladder.ways[pick] for ladder, pick in zip(ladders, picks, strict=True)}
-        return self.with_importances(
-            choose_encodings(self.draft, self.options, self.format, self.target, None, given=given)
-        )
+        return self.guided(choose_encodings(self.chooser, given))
 
     def _by_bits(self, ladders: list[_Ladder], budget: Budget) -> list[int]:
         """The other weights are outside the budget, and get their best."""

@@ -4,22 +4,18 @@ They are what each of several `--type`s would make of it, so type rules, the tar
 odd shapes hold as they do anywhere else.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
-from convert.options import Options
-from convert.precision.choice import Planned, choose_encodings
-from convert.precision.mixes import REQUESTS, TypeRequest
+from convert.mixes import REQUESTS, TypeRequest
+from convert.precision.choice import choose_encodings
+from convert.precision.chooser import Chooser
+from convert.precision.planned import Planned
 from convert.targets.sdcpp import StableDiffusionCpp
 from convert.targets.target import Target
-from convert.weights import Draft, Weight
+from convert.weights import Weight
 from readers.tensors.dtypes import DType
-from writers.encodings.layers import LayerEncoding, Restated
+from writers.encodings.known import ENCODINGS
 from writers.formats.format import Format
-
-# Smallest first, each the most precise of its size. fp8 and mxfp8 lose more than int8_convrot, and fewer cards run
-# them at full speed. w4a8 would beat nvfp4, but a ComfyUI older than 0.33 refuses the whole file for it.
-_TYPES = ("q2_k", "q3_k", "iq4_xs", "q4_k", "q5_k", "q6_k", "q8_0", "w4a4", "nvfp4", "int8_convrot", "int8")
 
 
 class Offers(NamedTuple):
@@ -30,17 +26,15 @@ class Offers(NamedTuple):
 
 
 def quantized_types(format: Format) -> list[TypeRequest]:
-    return [REQUESTS[name] for name in _TYPES if REQUESTS[name].encoding.is_held_by(format)]
+    """Smallest first, and at one size the rotated first."""
+    held = (encoding for encoding in ENCODINGS if encoding.for_fit and encoding.is_held_by(format))
+    return [REQUESTS[each.name] for each in sorted(held, key=lambda each: (each.bits_per_weight, not each.is_rotated))]
 
 
 def _is_read_by(target: Target, request: TypeRequest) -> bool:
     """Of ComfyUI's layers, stable-diffusion.cpp reads only those of 8 bits."""
-    is_narrow_layer = isinstance(request.encoding, LayerEncoding) and request.encoding.bits_per_weight < 8
+    is_narrow_layer = request.encoding.scheme and request.encoding.bits_per_weight < 8
     return not (is_narrow_layer and isinstance(target, StableDiffusionCpp))
-
-
-def is_exact(planned: Planned) -> bool:
-    return planned.is_copied or isinstance(planned.encoding, Restated)
 
 
 def stored_bytes(planned: Planned) -> int:
@@ -59,7 +53,7 @@ def source_bytes(weight: Weight) -> float:
 def _may_stay(kept: Planned) -> bool:
     """ComfyUI-GGUF cannot use BF16 everywhere, so a copy of that is offered only where `--type bf16` makes one."""
     weight = kept.weight
-    return is_exact(kept) and (weight.was_packed or weight.source_type not in (DType.BF16, DType.F32, DType.F64))
+    return kept.is_exact and (weight.was_packed or weight.source_type not in (DType.BF16, DType.F32, DType.F64))
 
 
 def _offers(quantized: list[Planned], sixteen_bits: Planned, kept: Planned) -> Offers:
@@ -72,16 +66,18 @@ def _offers(quantized: list[Planned], sixteen_bits: Planned, kept: Planned) -> O
     sizes = {encoding: stored_bytes(way) for encoding, way in ways.items()}
     is_free = len(ways) > 1 and min(sizes.values()) < 2 * weight.values.count
     most = max(min(source_bytes(weight), sizes[sixteen_bits.encoding]), min(sizes.values()))
-    exact = [way for encoding, way in ways.items() if is_exact(way) and (weight.was_packed or sizes[encoding] <= most)]
+    exact = [way for encoding, way in ways.items() if way.is_exact and (weight.was_packed or sizes[encoding] <= most)]
     if exact:  # nothing is gained by as many bytes as that takes
         most = min(most, sizes[exact[-1].encoding] - 1)
-    allowed = [way for encoding, way in ways.items() if not is_exact(way) and sizes[encoding] <= most] + exact[-1:]
+    allowed = [way for encoding, way in ways.items() if not way.is_exact and sizes[encoding] <= most] + exact[-1:]
     return Offers(allowed if is_free else [way._replace(reason=usual.reason) for way in allowed], is_free)
 
 
-def offers_for(draft: Draft, options: Options, format: Format, target: Target) -> dict[Weight, Offers]:
+def offers_for(chooser: Chooser) -> dict[Weight, Offers]:
+    format, target = chooser.format, chooser.target
+
     def plan_with(request: TypeRequest | None) -> dict[Weight, Planned]:
-        chosen = choose_encodings(draft, replace(options, type=request), format, target, None)
+        chosen = choose_encodings(chooser.asking(type=request))
         return {each.weight: each for each in chosen.planned}
 
     quantized = [plan_with(request) for request in quantized_types(format) if _is_read_by(target, request)]

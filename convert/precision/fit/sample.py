@@ -5,22 +5,21 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from convert.weights import Weight
+from readers import monitor
 from readers.errors import blame
-from readers.schemes.known import decode
-from readers.schemes.layers import find_layers
-from readers.schemes.settings import Settings
-from readers.tensors.dtypes import Array, DType
+from readers.schemes.arrays.lazy import constant
+from readers.tensors.dtypes import Array
 from readers.tensors.tensor import TensorStorage
-from readers.tensors.values import Computed, values
-from writers.encodings.encode import Importance
+from readers.tensors.values import values
 from writers.encodings.encoding import Encoding
-from writers.encodings.layers import LayerEncoding
-from writers.encodings.portable import UnfitError
+from writers.encodings.guide import Guide
+from writers.encodings.unfit import UnfitError
 
 VALUES = 1 << 13
 FEWEST_ROWS = 4
@@ -40,18 +39,11 @@ class Sample(NamedTuple):
 
 def _decoded(encoding: Encoding, rows: Array, importances: Array | None) -> Array:
     height, width = rows.shape
-    multiple = encoding.multiples[0] if isinstance(encoding, LayerEncoding) else 1
-    shape = (height + -height % multiple, width)  # filled by repeating the rows
-    flat = np.resize(rows, shape).reshape(-1)
-    source = Computed("float32", lambda start, count: flat[start : start + count])
-    importance = None
-    if importances is not None and encoding.takes_importance:
-        importance = functools.partial(np.resize, importances, shape)
-    stored = encoding.encode(TensorStorage("sample.weight", DType.F32, shape, source), False, importance)
-    if len(stored) > 1:
-        (layer,) = find_layers(stored, Settings())
-        stored = [decode(layer).values]
-    return values(stored[0], 0, rows.size).reshape(rows.shape)
+    shape = (height + -height % encoding.multiples[0], width)  # filled by repeating the rows
+    weight = replace(constant(np.resize(rows, shape)), name="sample.weight")
+    guide = None if importances is None else Guide(functools.partial(np.resize, importances, shape))
+    stored = encoding.encode(weight, compiled=False, guide=guide)
+    return values(encoding.decode(stored), 0, rows.size).reshape(rows.shape)
 
 
 def errors_of(samples: Sequence[Sample], encodings: Sequence[Encoding | None]) -> list[list[float]]:
@@ -73,8 +65,7 @@ def errors_of(samples: Sequence[Sample], encodings: Sequence[Encoding | None]) -
     def errors_in(encoding: Encoding | None) -> Iterable[float]:
         if encoding is None:
             return [0.0] * len(samples)
-        has_tensor_scale = isinstance(encoding, LayerEncoding) and encoding.packer.tensor_reach
-        if len(samples) == 1 or not has_tensor_scale:
+        if len(samples) == 1 or encoding.has_independent_rows:
             with contextlib.suppress(UnfitError):
                 return list(squares(_decoded(encoding, rows, importances) - rows) / signals)
         return [errors_of([each], [encoding])[0][0] for each in samples] if len(samples) > 1 else [math.inf]
@@ -83,43 +74,42 @@ def errors_of(samples: Sequence[Sample], encodings: Sequence[Encoding | None]) -
     return [[float(f"{error:.{DIGITS}g}") for error in errors] for errors in by_sample]
 
 
-def sample_of(tensor: TensorStorage, importance: Importance | None) -> Sample:
+def sample_of(tensor: TensorStorage, guide: Guide | None) -> Sample:
     """Evenly spaced runs of rows, of a tensor that has some."""
     length = tensor.shape[-1]
     total, width = tensor.count // length, min(length, LONGEST_ROW)
-    wanted = min(total, max(VALUES // width, FEWEST_WEIGHTED_ROWS if importance else FEWEST_ROWS))
+    wanted = min(total, max(VALUES // width, FEWEST_WEIGHTED_ROWS if guide else FEWEST_ROWS))
     reads = min(wanted, MOST_READS)
     run = wanted // reads
     firsts = [(2 * read + 1) * (total - run + 1) // (2 * reads) for read in range(reads)]
     if width == length:
-        pieces = [values(tensor, first * length, run * length) for first in firsts]
+        ranges = [(first * length, run * length) for first in firsts]
     else:
-        pieces = [values(tensor, (first + row) * length, width) for first in firsts for row in range(run)]
+        ranges = [((first + row) * length, width) for first in firsts for row in range(run)]
     with np.errstate(over="ignore"):
-        rows = np.concatenate(pieces).astype(np.float32).reshape(-1, width)
+        rows = np.concatenate([values(tensor, *each) for each in ranges]).astype(np.float32).reshape(-1, width)
     if not rows.any() or not np.isfinite(rows).all():
         # These rows say nothing of the others, so usual ones stand in. The writing reports a NaN, with its tensor.
         rows = np.random.RandomState(0).standard_normal(rows.shape).astype(np.float32)
-    if importance is None:
+    if guide is None:
         return Sample(rows, None)
-    columns = importance()
-    experts = np.add.outer(firsts, np.arange(run)).reshape(-1) // (total // len(columns))
-    return Sample(rows, columns[experts, :width])
+    return Sample(rows, np.concatenate([guide.importances(tensor, *each) for each in ranges]).reshape(rows.shape))
 
 
 def measured_errors(
-    encodings: Mapping[Weight, tuple[Encoding | None, ...]], importances: Mapping[Weight, Importance | None]
+    encodings: Mapping[Weight, tuple[Encoding | None, ...]], guides: Mapping[Weight, Guide | None]
 ) -> dict[Weight, list[float]]:
     """For each weight, the error of each of its encodings."""
     alike: dict[Hashable, list[Weight]] = defaultdict(list)
     for weight, each in encodings.items():
-        alike[weight.shape, each, importances.get(weight) is None].append(weight)
+        alike[weight.shape, each, guides.get(weight) is None].append(weight)
     found: dict[Weight, list[float]] = {}
     for weights in alike.values():
         batch: dict[Weight, Sample] = {}
         for weight in weights:
+            monitor.report(monitor.Event("measure", len(found), len(encodings), weight.name))
             with blame(weight.path, weight.source_name):
-                batch[weight] = sample = sample_of(weight.values, importances.get(weight))
+                batch[weight] = sample = sample_of(weight.values, guides.get(weight))
             if len(batch) * sample.rows.size >= BATCH_VALUES or weight is weights[-1]:
                 found.update(zip(batch, errors_of(list(batch.values()), encodings[weight]), strict=True))
                 batch.clear()

@@ -2,6 +2,8 @@ import json
 import os
 from pathlib import Path
 
+import pytest
+
 from tests.convert.folders.samples import model_folder, snapshot
 from tests.support import flip, raw, saved, seeded
 
@@ -49,3 +51,16 @@ def test_the_older_form_points_to_it(cli):
     assert os.listdir("out/a") == ["pytorch_model.safetensors"]
     cli("verify", "hub", "out")
     assert "--to folder" not in cli("batch", saved(seeded(2)), "--out-dir", "out", "--to", "safetensors").err
+
+
+@pytest.mark.parametrize("to", ["folder", "safetensors"])
+@pytest.mark.parametrize("lost", ["*.index.json", "*-00001-of-*", "*-00002-of-*"])
+def test_its_own_shards_are_made_whole_again(cli, to, lost):
+    model_folder("hub/a")
+    job = "batch", "hub", "--out-dir", "out", "--to", to, "--max-shard-size", "1kB"
+    cli(*job)
+    whole = snapshot("out")
+    (victim,) = Path("out/a").glob(lost)
+    victim.unlink()
+    assert "1 converted" in cli(*job).err
+    assert snapshot("out") == whole

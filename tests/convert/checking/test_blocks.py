@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import convert
-from convert.checking.verify import verify_pair
+from convert.checking.files import verify_pair
 from convert.options import Options
 from readers.tensors.dtypes import DType
 from tests import ggml_peer
@@ -64,7 +64,7 @@ def write_output(tensors, dtype, encoder, matrix, importance=IMPORTANCE):
 
 
 def problems(matrix, output="out.gguf"):
-    verdict = verify_pair("in.sft", output, Options(imatrix=matrix), None)
+    verdict = verify_pair("in.sft", output, Options(imatrix=matrix))
     found = {entry.name: entry.problem for entry in verdict.tensors if entry.problem}
     assert verdict.ok == (not found)
     return found
@@ -188,12 +188,12 @@ def test_a_problem_gives_its_place_beyond_the_first_chunk(cli):
 
 @pytest.mark.parametrize("place", [-1, 40], ids=["the lowest bit of a code", "a metadata key"])
 def test_a_conversion_demands_its_exact_bytes(refused, monkeypatch, place):
-    def fill(path, *arguments, real=stream.fill, **options):
-        result = real(path, *arguments, **options)
+    def fill(files, threads, real=stream.fill):
+        real(files, threads)
+        (path,) = files
         data = bytearray(path.read_bytes())
         data[place] ^= 1
         path.write_bytes(data)
-        return result
 
     monkeypatch.setattr(stream, "fill", fill)
     write_inputs(USUAL)
@@ -201,10 +201,10 @@ def test_a_conversion_demands_its_exact_bytes(refused, monkeypatch, place):
 
 
 def test_a_conversion_does_not_take_its_encoders_word(refused, monkeypatch):
-    def broken_kernel(maker, source, data, target, out, *_):
-        out[:] = bytes(len(out))
+    def broken_kernel(recipe, rows):
+        rows.codes[:] = bytes(len(rows.codes))
         return True
 
-    monkeypatch.setattr(encode, "run_kernel", broken_kernel)
+    monkeypatch.setattr(encode.cache, "run", broken_kernel)
     write_inputs(USUAL)
     assert "only zeros" in refused("in.sft", "--type", "q4_0", "--verify", out="out.gguf")

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from convert.cli.fitting import fitted
+from convert.cli.wrapping import fitted
 from convert.views.listing import table
 from tests import diffusers_models
 from tests.support import saved, spawn

@@ -9,11 +9,11 @@ from safetensors.torch import save_file
 import convert
 from convert.folders import names
 from convert.folders.plan import check_options
+from convert.mixes import TypeRequest
 from convert.options import Options
-from convert.precision.mixes import TypeRequest
 from tests.convert.folders.samples import model_folder, snapshot
 from tests.support import assert_same, flip, raw, saved, seeded, tensors_in
-from writers.encodings.rows import LAYER_ENCODINGS
+from writers.encodings.known import BY_SCHEME
 
 WRITTEN = ["config.json", "model.safetensors", "vocab.txt"]
 
@@ -75,7 +75,7 @@ def test_the_quantization_entry_goes_only_with_all_its_layers(cli):
     assert "config cannot describe" in cli("old", "mixed", "--tensor-type-rules", "^a=f16", status=1).err
 
 
-@pytest.mark.parametrize("encoding", LAYER_ENCODINGS, ids=lambda encoding: encoding.name)
+@pytest.mark.parametrize("encoding", BY_SCHEME.values(), ids=lambda encoding: encoding.name)
 def test_comfyui_s_layers_are_refused(encoding):
     with pytest.raises(convert.UsageError, match="a ComfyUI type"):
         check_options(Options(type=TypeRequest(encoding.name, encoding, None)))
@@ -110,6 +110,14 @@ def test_force_replaces_only_the_outputs_names(cli):
     assert snapshot() == before
     cli("old", "new", "--force")
     assert sorted(snapshot("new")) == sorted(WRITTEN + theirs)
+
+
+def test_private_weights_stay_private_as_shards(cli):
+    cli(model_folder(), "new")
+    os.chmod("new/model.safetensors", 0o600)
+    cli("old", "new", "--max-shard-size", "1kB", "--force")
+    modes = [path.stat().st_mode & 0o777 for path in Path("new").glob("model*")]
+    assert len(modes) > 2 and set(modes) == {0o600}
 
 
 @pytest.mark.parametrize("out", ["a/b/new", "there"])

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import convert
-from convert.precision.mixes import REQUESTS
+from convert.mixes import REQUESTS
 from tests import diffusers_models
 from tests.support import saved, seeded
 

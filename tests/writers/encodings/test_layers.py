@@ -14,9 +14,10 @@ from convert import TensorError
 from tests.readers.schemes.layers import kitchen_decoded, kitchen_quantized
 from tests.support import python, relative_rmse, seeded, storage
 from writers.encodings import packing
-from writers.encodings.rows import LAYER_ENCODINGS
+from writers.encodings.guide import Guide
+from writers.encodings.known import BY_SCHEME
 
-ENCODINGS = {encoding.name: encoding for encoding in LAYER_ENCODINGS}
+ENCODINGS = {encoding.name: encoding for encoding in BY_SCHEME.values()}
 MOST_RMSE = {"nvfp4": 0.88, "w4a4": 0.85}  # over comfy-kitchen's; for the others, 1
 each_type = pytest.mark.parametrize("name", ENCODINGS)
 
@@ -25,7 +26,9 @@ WEIGHT = seeded(160, 768) * (seeded(160, 1, seed=2) / 2 + seeded(768, seed=3) / 
 
 
 def encode(weight, name, importance=None):
-    return ENCODINGS[name].encode(replace(storage(weight.numpy()), name="l.weight"), importance=importance)
+    return ENCODINGS[name].encode(
+        replace(storage(weight.numpy()), name="l.weight"), guide=importance and Guide(importance)
+    )
 
 
 def round_trip(weight, name, importance=None):
@@ -79,11 +82,12 @@ def test_a_value_that_no_scale_holds_is_refused(name, bad, cause):
 
 
 @each_type
-@pytest.mark.parametrize("kept_bytes", [0, 1 << 20])
-def test_any_pieces_threads_and_order_give_the_same_bytes(monkeypatch, name, kept_bytes):
+@pytest.mark.parametrize("kept_bands", [0, 100])
+def test_any_pieces_threads_and_order_give_the_same_bytes(monkeypatch, name, kept_bands):
     expected = [tensor.read() for tensor in encode(WEIGHT, name)]
-    monkeypatch.setattr(packing, "KEPT_BYTES", kept_bytes)
-    monkeypatch.setattr(packing, "CHUNK_VALUES", 5000)
+    monkeypatch.setattr(packing, "_kept", {})
+    monkeypatch.setattr(packing, "KEPT_BANDS", kept_bands)
+    monkeypatch.setattr("writers.encodings.encode.CHUNK_VALUES", 5000)
     tensors, choice, pieces = encode(WEIGHT, name), random.Random(0), []
     for index, tensor in enumerate(tensors):
         edges = sorted({0, tensor.count, *(choice.randrange(tensor.count) for _ in range(9))})

@@ -25,7 +25,7 @@ from tests.support import (
     tensors_in,
     write_gguf,
 )
-from writers.encodings.rows import encoding_of
+from writers.encodings.known import encoding_of
 
 each_type = pytest.mark.parametrize("dtype", QUANTIZED)
 BLOCKS = {

@@ -81,5 +81,7 @@ def test_the_share_does_not_depend_on_the_chunks(dtype):
 def test_a_write_names_the_tensor_once_though_it_is_read_again():
     tensor, path = encoded(storage(normal(1e-4)), DType.F8_E4M3, compiled=False), Path("out.safetensors")
     files = SAFETENSORS.files(path, [[tensor]], Metadata())
-    (warning,) = output.write(path, files, [], force=False, threads=2, progress=None, approve=lambda _: tensor.read())
+    with watching_for_zeros([tensor]) as warnings:
+        output.write(output.Output(output.Destination(path), files), 2, approve=lambda _: tensor.read())
+    (warning,) = warnings
     assert "F8_E4M3 turned most non-zero values into zeros in t;" in warning

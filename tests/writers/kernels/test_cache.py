@@ -21,7 +21,7 @@ def own_cache(monkeypatch, tmp_path):
 
 
 def compiles(**options):
-    return finished(*JOB, **options)[1].count("compiling the F32 to Q4_0 kernel")
+    return finished(*JOB, **options)[1].count("compiling the Q4_0 kernel")
 
 
 def test_two_first_uses_at_once_then_the_cache_even_if_spoiled():

@@ -7,11 +7,11 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from convert import DType
 from writers.kernels import cache
+from writers.kernels.arguments import Rows
 from writers.kernels.compiler import instructions
 from writers.kernels.iq4 import levels
-from writers.kernels.lanes import WIDTH, fma, inline, load, store
+from writers.kernels.lanes import WIDTH, as_singles, fma, inline, load, store
 
 
 @pytest.fixture
@@ -20,16 +20,16 @@ def lanewise(monkeypatch, request, tmp_path):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
 
     def run(function, x, y):
-        def kernel(source, out, side, count):
-            for at in range(0, count, WIDTH):
+        def kernel(rows: Rows) -> bool:
+            source, side, out = as_singles(rows.values), rows.importances, rows.row_scales
+            for at in range(0, rows.total, WIDTH):
                 store(out, at, function(load(source, at), load(side, at), load(out, at)))
             return True
 
         maker = "".join(filter(str.isalnum, request.node.name))
         monkeypatch.setitem(sys.modules, f"writers.kernels.{maker}", types.SimpleNamespace(make=lambda *_: kernel))
         x, (side, out) = x.copy(), (each.copy() for each in y)
-        recipe = cache.Recipe(f"{maker}.make", DType.F32, DType.F32, weighted=False)
-        assert cache.kernel(recipe)(x.ctypes.data, out.ctypes.data, side.ctypes.data, len(x))
+        assert cache.run(cache.Recipe(f"{maker}.make", maker), Rows(x, 0, len(x), 1, None, side, row_scales=out))
         return out
 
     return run

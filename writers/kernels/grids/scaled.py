@@ -2,7 +2,6 @@
 
 from readers.tensors.dtypes import DType
 from writers.kernels import scaled_blocks
-from writers.kernels.casts import Kernel
 from writers.kernels.grids.detect import block_error, group_weights, refitted_unit
 from writers.kernels.lanes import (
     Floats,
@@ -26,6 +25,7 @@ from writers.kernels.search import (
     signed_peak,
     uniform,
 )
+from writers.kernels.tiles import Kernel
 from writers.kernels.tuning import EDGE, LARGEST_MULTIPLES, STEPS, grid_reaches
 
 

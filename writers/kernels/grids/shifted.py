@@ -2,7 +2,6 @@
 
 from readers.tensors.dtypes import DType
 from writers.kernels import shifted_blocks
-from writers.kernels.casts import Kernel
 from writers.kernels.grids.detect import block_error, group_weights, refitted_unit
 from writers.kernels.lanes import (
     Floats,
@@ -24,6 +23,7 @@ from writers.kernels.search import (
     uniform,
 )
 from writers.kernels.shifted_blocks import FORMATS, Parameters, fit_pair
+from writers.kernels.tiles import Kernel
 from writers.kernels.tuning import EDGE, GRID_PAIR_STEPS, LARGEST_MULTIPLES, grid_margins
 
 

@@ -5,7 +5,6 @@ IQ4_XS   256 values, x = d * multiple * LEVELS[code], with a signed 6-bit multip
 """
 
 from readers.tensors.dtypes import DType
-from writers.kernels.casts import Kernel
 from writers.kernels.iq4.levels import code_of, nearest
 from writers.kernels.iq4.trials import Trials, best_multiple, best_scale, run_trials
 from writers.kernels.lanes import (
@@ -25,7 +24,7 @@ from writers.kernels.lanes import (
 )
 from writers.kernels.packing import nibbles, pack, put16, put_lane16
 from writers.kernels.search import Tile, as_half, fill, fit_multiple, scale_unit, write_codes
-from writers.kernels.tiles import TILE
+from writers.kernels.tiles import Kernel, by_tiles
 from writers.kernels.tuning import IQ4_FEWEST_MULTIPLES, IQ4_STEPS
 
 LENGTH = 32  # values in a group
@@ -37,23 +36,22 @@ LOWEST = -32.0  # of the multiples
 def nl(dtype: DType, weighted: bool) -> Kernel:
     size = dtype.block_nbytes
 
-    def kernel(source: Pointer, out: Pointer, importance: Pointer, count: int) -> bool:
+    def encode(source: Pointer, out: Pointer, importance: Pointer) -> bool:
         tile, codes = Tile(float_rows(32), float_rows(32), LENGTH, weighted), int_rows(32)
         trials = Trials(float_rows(WIDTH), float_rows(WIDTH))
-        for first in range(0, count, TILE):
-            finite = fill(tile, advance(source, first), advance(importance, first))
-            run_trials(tile, trials)
-            d, d_bits, fits = as_half(best_scale(trials))
-            if not (finite and fits):
-                return False
-            write_codes(codes, advance(source, first), LENGTH, code_of, d, floats(0.0))
-            for block in range(WIDTH):
-                at = (first // LENGTH + block) * size
-                put_lane16(out, at, d_bits, block)
-                pack(out, at + 2, advance(codes, block * LENGTH), LENGTH, 4, 16, 0)
+        finite = fill(tile, source, importance)
+        run_trials(tile, trials)
+        d, d_bits, fits = as_half(best_scale(trials))
+        if not (finite and fits):
+            return False
+        write_codes(codes, source, LENGTH, code_of, d, floats(0.0))
+        for block in range(WIDTH):
+            at = block * size
+            put_lane16(out, at, d_bits, block)
+            pack(out, at + 2, advance(codes, block * LENGTH), LENGTH, 4, 16, 0)
         return True
 
-    return kernel
+    return by_tiles(dtype, encode)
 
 
 @inline
@@ -85,22 +83,21 @@ def _multiples(tile: Tile, trials: Trials, scale: Floats, d: Floats) -> Floats:
 def xs(dtype: DType, weighted: bool) -> Kernel:
     size = dtype.block_nbytes
 
-    def kernel(source: Pointer, out: Pointer, importance: Pointer, count: int) -> bool:
+    def encode(source: Pointer, out: Pointer, importance: Pointer) -> bool:
         tile, codes = Tile(float_rows(32), float_rows(32), LENGTH, weighted), int_rows(32)
         trials, multiples = Trials(float_rows(WIDTH), float_rows(WIDTH)), int_rows(1)
-        for first in range(0, count, TILE):
-            finite = fill(tile, advance(source, first), advance(importance, first))
-            run_trials(tile, trials)
-            scale = best_scale(trials)
-            d, d_bits, fits = scale_unit(scale, GROUPS, LOWEST)
-            if not (finite and fits):
-                return False
-            multiple = _multiples(tile, trials, scale, d)
-            write_codes(codes, advance(source, first), LENGTH, code_of, multiple * d, floats(0.0))
-            store(multiples, 0, truncate(multiple))
-            for group in range(0, WIDTH, GROUPS):
-                block = advance(out, (first + group * LENGTH) // 256 * size)
-                _pack_xs(block, lane(d_bits, group), advance(multiples, group), advance(codes, group * LENGTH))
+        finite = fill(tile, source, importance)
+        run_trials(tile, trials)
+        scale = best_scale(trials)
+        d, d_bits, fits = scale_unit(scale, GROUPS, LOWEST)
+        if not (finite and fits):
+            return False
+        multiple = _multiples(tile, trials, scale, d)
+        write_codes(codes, source, LENGTH, code_of, multiple * d, floats(0.0))
+        store(multiples, 0, truncate(multiple))
+        for group in range(0, WIDTH, GROUPS):
+            block = advance(out, group * LENGTH // 256 * size)
+            _pack_xs(block, lane(d_bits, group), advance(multiples, group), advance(codes, group * LENGTH))
         return True
 
-    return kernel
+    return by_tiles(dtype, encode)

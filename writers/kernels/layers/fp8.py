@@ -4,31 +4,32 @@ A float's precision does not depend on its scale, so neither has anything to sea
 """
 
 from readers.tensors.dtypes import DType
-from writers.kernels.casts import Kernel
-from writers.kernels.lanes import WIDTH, Pointer, from_bits, ints, largest, load, maximum, store
-from writers.kernels.layers.buffers import LARGEST_BITS, TENSOR_SCALE
-from writers.kernels.layers.steps import LARGEST_E4M3, clamp, padded, size_bits, to_e4m3
+from writers.kernels.arguments import LARGEST_BITS, Rows
+from writers.kernels.lanes import WIDTH, as_singles, floats, from_bits, ints, largest, load, maximum, store
+from writers.kernels.layers.steps import LARGEST_E4M3, clamp, size_bits, to_e4m3
+from writers.kernels.tiles import Kernel
 
 ABOVE_448 = 0x1FFFFF  # added to a float's bits, carries into the exponent if its mantissa is above that of 448
 EXPONENT_OF_448 = 8
 
 
 def scaled(dtype: DType, weighted: bool) -> Kernel:
-    def kernel(source: Pointer, out: Pointer, side: Pointer, count: int) -> bool:
-        scale, peak = side[TENSOR_SCALE], ints(0)
-        for at in range(0, count, WIDTH):
+    def kernel(rows: Rows) -> bool:
+        source = as_singles(rows.values)
+        scale, peak = floats(rows.tensor_scale), ints(0)
+        for at in range(0, rows.total, WIDTH):
             x = load(source, at)
             peak = maximum(peak, size_bits(x))
-            store(out, at, to_e4m3(clamp(x / scale, -LARGEST_E4M3, LARGEST_E4M3)))
+            store(rows.codes, at, to_e4m3(clamp(x / scale, -LARGEST_E4M3, LARGEST_E4M3)))
         return largest(peak) <= LARGEST_BITS  # type: ignore[no-any-return]
 
     return kernel
 
 
 def microscaled(dtype: DType, weighted: bool) -> Kernel:
-    def kernel(source: Pointer, out: Pointer, side: Pointer, count: int) -> bool:
-        scales_at = padded(count)
-        for block in range(count // 32):
+    def kernel(rows: Rows) -> bool:
+        source = as_singles(rows.values)
+        for block in range(rows.total // 32):
             at = 32 * block
             first, second = load(source, at), load(source, at + WIDTH)
             peak = largest(maximum(size_bits(first), size_bits(second)))
@@ -38,9 +39,9 @@ def microscaled(dtype: DType, weighted: bool) -> Kernel:
             exponent = ((peak + ABOVE_448) >> 23) - EXPONENT_OF_448
             exponent = exponent if exponent > 1 else 1
             inverse = from_bits(ints((254 - exponent) << 23))
-            out[scales_at + block] = exponent
-            store(out, at, to_e4m3(first * inverse))
-            store(out, at + WIDTH, to_e4m3(second * inverse))
+            rows.block_scales[block] = exponent
+            store(rows.codes, at, to_e4m3(first * inverse))
+            store(rows.codes, at + WIDTH, to_e4m3(second * inverse))
         return True
 
     return kernel

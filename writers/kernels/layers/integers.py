@@ -5,11 +5,12 @@ which are where that value is put, in levels. The first is plain rounding, so no
 """
 
 from readers.tensors.dtypes import DType
-from writers.kernels.casts import Kernel
+from writers.kernels.arguments import LARGEST_BITS, SMALLEST_SCALE, Rows
 from writers.kernels.lanes import (
     WIDTH,
     Pointer,
     advance,
+    as_singles,
     floats,
     fma,
     from_bits,
@@ -20,11 +21,10 @@ from writers.kernels.lanes import (
     maximum,
     rint,
     store,
-    to_int,
     truncate,
 )
-from writers.kernels.layers.buffers import LARGEST_BITS, REST, ROW_LENGTH, SMALLEST_SCALE
-from writers.kernels.layers.steps import clamp, pack_nibbles, padded, peak_bits, rotate, total
+from writers.kernels.layers.steps import clamp, pack_nibbles, peak_bits, rotate, total
+from writers.kernels.tiles import Kernel
 
 
 def _encoder(low: float, high: float, reaches: tuple[float, ...], is_rotated: bool) -> Kernel:
@@ -40,10 +40,10 @@ def _encoder(low: float, high: float, reaches: tuple[float, ...], is_rotated: bo
             sums = fma(miss, miss, sums)
         return total(sums)
 
-    def kernel(source: Pointer, out: Pointer, side: Pointer, count: int) -> bool:
-        length = to_int(side[ROW_LENGTH])
-        codes = advance(out, 2 * padded(count) if is_packed else 0)
-        for number in range(count // length):
+    def kernel(rows: Rows) -> bool:
+        source, length = as_singles(rows.values), rows.length
+        codes = rows.room if is_packed else rows.codes
+        for number in range(rows.total // length):
             row = advance(source, number * length)
             bits = peak_bits(row, length)
             if bits > LARGEST_BITS:
@@ -57,12 +57,12 @@ def _encoder(low: float, high: float, reaches: tuple[float, ...], is_rotated: bo
                 found = error(row, length, lane(scale, 0)) / (reach * reach) if is_searched else 0.0
                 if found < least:
                     best, least = scale, found
-            side[REST + number] = lane(best, 0)
+            rows.row_scales[number] = lane(best, 0)
             inverse = 1.0 / best
             for at in range(0, length, WIDTH):
                 store(codes, number * length + at, truncate(clamp(rint(load(row, at) * inverse), low, high)))
         if is_packed:
-            pack_nibbles(codes, out, count, 0)
+            pack_nibbles(codes, rows.codes, rows.total, 0)
         return True
 
     return kernel

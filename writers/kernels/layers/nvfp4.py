@@ -6,13 +6,13 @@ Sixteen blocks are searched side by side, one in each lane.
 """
 
 from readers.tensors.dtypes import DType
-from writers.kernels.casts import Kernel
+from writers.kernels.arguments import LARGEST_BITS, Rows
 from writers.kernels.lanes import (
     WIDTH,
     Floats,
     Ints,
-    Pointer,
     advance,
+    as_singles,
     bits_of,
     float_rows,
     floats,
@@ -30,16 +30,16 @@ from writers.kernels.lanes import (
     truncate,
     where,
 )
-from writers.kernels.layers.buffers import LARGEST_BITS, REST, TENSOR_SCALE, TILE
 from writers.kernels.layers.steps import (
     LARGEST_E4M3,
     LARGEST_E4M3_CODE,
+    RUN,
     from_e4m3,
     pack_nibbles,
-    padded,
     size_bits,
     to_e4m3,
 )
+from writers.kernels.tiles import Kernel
 
 ONE, EXPONENT = 0x3F800000, 0x7F800000
 STEPS = (0, -1, 1, -2, 2, 3, 4, 5, 6)  # in E4M3 codes, from the usual scale
@@ -64,15 +64,15 @@ def to_code(t: Floats) -> Ints:
 def encoder(dtype: DType, weighted: bool) -> Kernel:
     steps = WEIGHTED_STEPS if weighted else STEPS
 
-    def kernel(source: Pointer, out: Pointer, side: Pointer, count: int) -> bool:
-        overall, whole = floats(side[TENSOR_SCALE]), padded(count)
-        sizes, importances, codes = float_rows(WIDTH), float_rows(WIDTH), advance(out, 2 * whole)
-        for first in range(0, whole, TILE):
+    def kernel(rows: Rows) -> bool:
+        source, overall = as_singles(rows.values), floats(rows.tensor_scale)
+        sizes, importances = float_rows(WIDTH), float_rows(WIDTH)
+        for first in range(0, rows.total, RUN):
             transpose(advance(source, first), WIDTH, sizes)
             if weighted:
-                transpose(advance(side, REST + first), WIDTH, importances)
+                transpose(advance(rows.importances, first), WIDTH, importances)
             peak = ints(0)
-            for at in range(0, TILE, WIDTH):
+            for at in range(0, RUN, WIDTH):
                 size = size_bits(load(sizes, at))
                 peak = maximum(peak, size)
                 store(sizes, at, from_bits(size))
@@ -84,18 +84,18 @@ def encoder(dtype: DType, weighted: bool) -> Kernel:
                 code = minimum(maximum(usual + step, 1), LARGEST_E4M3_CODE)
                 scale = from_e4m3(code)
                 inverse, sums = 1.0 / (scale * overall), floats(0.0)
-                for at in range(0, TILE, WIDTH):
+                for at in range(0, RUN, WIDTH):
                     t = load(sizes, at) * inverse
                     miss = nearest_level(t) - t
                     sums = fma(miss * load(importances, at) if weighted else miss, miss, sums)
                 error = sums * (scale * scale)
                 best, least = where(error < least, code, best), minimum(error, least)
-            store(out, whole + first // WIDTH, best)
+            store(rows.block_scales, first // WIDTH, best)
             inverse = 1.0 / (from_e4m3(best) * overall)
             for block in range(WIDTH):
                 at = first + block * WIDTH
-                store(codes, at, to_code(load(source, at) * lane(inverse, block)))
-        pack_nibbles(codes, out, count, 4)
+                store(rows.room, at, to_code(load(source, at) * lane(inverse, block)))
+        pack_nibbles(rows.room, rows.codes, rows.total, 4)
         return True
 
     return kernel

@@ -1,7 +1,7 @@
 """What several of these kernels do."""
 
 from readers.tensors.dtypes import DType
-from writers.kernels.casts import rounding, widening
+from writers.kernels.floats import rounding, widening
 from writers.kernels.lanes import (
     WIDTH,
     Floats,
@@ -24,12 +24,10 @@ from writers.kernels.lanes import (
     swap_8,
     swap_12,
 )
-from writers.kernels.layers import buffers
 
 RUN = WIDTH * WIDTH
 LARGEST_E4M3, LARGEST_E4M3_CODE = 448.0, 0x7E
 
-padded = inline(buffers.padded)
 to_e4m3, from_e4m3 = rounding(DType.F8_E4M3), widening(DType.F8_E4M3)
 
 

@@ -5,13 +5,14 @@ whole numbers that it would decode to. Sixteen groups are searched side by side,
 """
 
 from readers.tensors.dtypes import DType
-from writers.kernels.casts import Kernel
+from writers.kernels.arguments import LARGEST_BITS, SMALLEST_SCALE, W4A8_LEVELS, Rows
 from writers.kernels.lanes import (
     WIDTH,
     Floats,
     Ints,
     Pointer,
     advance,
+    as_singles,
     bits_of,
     float_rows,
     floats,
@@ -25,12 +26,11 @@ from writers.kernels.lanes import (
     minimum,
     rint,
     store,
-    to_int,
     transpose,
     where,
 )
-from writers.kernels.layers.buffers import LARGEST_BITS, REST, ROW_LENGTH, SMALLEST_SCALE, TILE, W4A8_LEVELS
-from writers.kernels.layers.steps import LARGEST_E4M3_CODE, from_e4m3, pack_nibbles, padded, peak_bits, rotate, to_e4m3
+from writers.kernels.layers.steps import LARGEST_E4M3_CODE, RUN, from_e4m3, pack_nibbles, peak_bits, rotate, to_e4m3
+from writers.kernels.tiles import Kernel
 
 STEPS = (0, -1, 1, -2, 2)  # in E4M3 codes
 LEVELS, TOP_LEVEL = len(W4A8_LEVELS), W4A8_LEVELS[-1]
@@ -49,7 +49,7 @@ def _fill_levels(scale: Floats, levels: Pointer) -> None:
 @inline
 def _error(groups: Pointer, levels: Pointer) -> Floats:
     sums = floats(0.0)
-    for at in range(0, TILE, WIDTH):
+    for at in range(0, RUN, WIDTH):
         size, nearest = abs(load(groups, at)), load(levels, 0)
         for index in range(1, LEVELS):
             nearest = where(size > load(levels, (LEVELS + index) * WIDTH), load(levels, index * WIDTH), nearest)
@@ -70,7 +70,7 @@ def _encode_run(run: Pointer, inverse: Floats, codes: Pointer) -> Ints:
     """Gives the codes of its groups' scales."""
     groups, levels, peak = float_rows(WIDTH), float_rows(2 * LEVELS), floats(0.0)
     transpose(run, WIDTH, groups)
-    for at in range(0, TILE, WIDTH):
+    for at in range(0, RUN, WIDTH):
         t = load(groups, at) * inverse
         peak = maximum(peak, abs(t))
         store(groups, at, t)
@@ -82,29 +82,28 @@ def _encode_run(run: Pointer, inverse: Floats, codes: Pointer) -> Ints:
         error = _error(groups, levels)
         best, least = where(error < least, code, best), minimum(error, least)
     _fill_levels(from_e4m3(best), levels)
-    for at in range(0, TILE, WIDTH):
+    for at in range(0, RUN, WIDTH):
         store(groups, at, from_bits(_to_code(load(groups, at), levels)))  # only floats can be transposed
     transpose(groups, WIDTH, run)
-    for at in range(0, TILE, WIDTH):
+    for at in range(0, RUN, WIDTH):
         store(codes, at, bits_of(load(run, at)))
     return best
 
 
 def encoder(dtype: DType, weighted: bool) -> Kernel:
-    def kernel(source: Pointer, out: Pointer, side: Pointer, count: int) -> bool:
-        length, whole = to_int(side[ROW_LENGTH]), padded(count)
-        codes = advance(out, 2 * whole)
-        for number in range(count // length):
+    def kernel(rows: Rows) -> bool:
+        source, length = as_singles(rows.values), rows.length
+        for number in range(rows.total // length):
             row = advance(source, number * length)
             if peak_bits(row, length) > LARGEST_BITS:
                 return False
             rotate(row, length)
             scale = maximum(from_bits(ints(peak_bits(row, length))) / 127.0, SMALLEST_SCALE)
-            side[REST + number] = lane(scale, 0)
-            for first in range(number * length, (number + 1) * length, TILE):
-                scales = _encode_run(advance(source, first), 1.0 / scale, advance(codes, first))
-                store(out, whole + first // WIDTH, scales)
-        pack_nibbles(codes, out, count, 0)
+            rows.row_scales[number] = lane(scale, 0)
+            for first in range(number * length, (number + 1) * length, RUN):
+                scales = _encode_run(advance(source, first), 1.0 / scale, advance(rows.room, first))
+                store(rows.block_scales, first // WIDTH, scales)
+        pack_nibbles(rows.room, rows.codes, rows.total, 0)
         return True
 
     return kernel

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import convert
-from convert.precision.fit.budget import parse_budget
+from convert.budget import parse_budget
 from tests import diffusers_models
 from tests.convert.precision.test_importance import dat
 from tests.support import Gguf, saved, seeded

@@ -3,30 +3,21 @@
 import os
 import re
 from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from convert import job
 from convert.folders.source import MARKS, is_model_folder
 from convert.options import FOLDER, Options
 from convert.precision.labels import labelled
-from convert.report import Report
 from readers.blobs.remote.links import is_url, local_path
 from readers.errors import InputError, UsageError
 from readers.opening import paths
 from readers.text import quoted
-from writers.folder import made_folders
 from writers.formats.format import Format
 from writers.formats.known import FORMATS
-from writers.workers import Progress
+from writers.output import Destination
 
 _BY_NAME = {format.name.lower(): format for format in FORMATS}
 _SUFFIX = re.compile(r"\.[a-z]+", re.IGNORECASE)  # `Qwen2.5-0.5B` has none
-
-
-class Destination(NamedTuple):
-    path: Path
-    is_model_folder: bool
 
 
 def _default_format(source: str, options: Options) -> str:
@@ -73,27 +64,15 @@ def resolve(source: str, out: str | None, options: Options) -> Destination:
     if not ends_in_separator and (by_suffix := _format_by_suffix(path)):
         if options.to and _BY_NAME.get(options.to) is not by_suffix:
             raise UsageError(f"its suffix means {by_suffix.name}, and --to says {options.to}; change one", path=out)
-        return Destination(path, False)
+        return Destination(path)
     to = options.to or _default_format(source, options)
     is_folder = ends_in_separator or os.path.isdir(path)
     if to == FOLDER and (is_folder or options.to or not _SUFFIX.fullmatch(path.suffix)):
         _require_model_folder(source)
         if out is None:
             path = Path(labelled(_stem(source), options.type) if options.type else f"{_stem(source)}-safetensors")
-        return Destination(path, True)
+        return Destination(path, is_folder=True)
     if not is_folder:
         suffixes = " or ".join(format.suffixes[0] for format in FORMATS)
         raise UsageError(f"the output's name must end in {suffixes}, or in {os.sep} for a folder", path=out)
-    return Destination(path / f"{labelled(_stem(source), options.type)}{_BY_NAME[to].suffixes[0]}", False)
-
-
-def convert_to(source: str, out: str | None, options: Options, progress: Progress | None = None) -> Report:
-    destination = resolve(source, out, options)
-    if destination.is_model_folder:
-        from convert.folders import job as folder_job
-
-        return folder_job.run(source, destination.path, options, progress)
-    if options.dry_run:
-        return job.run(source, destination.path, options, progress)
-    with made_folders(destination.path.parent):
-        return job.run(source, destination.path, options, progress)
+    return Destination(path / f"{labelled(_stem(source), options.type)}{_BY_NAME[to].suffixes[0]}")

@@ -10,7 +10,7 @@ from convert.models.recognise import by_prefixes
 from convert.planning import compose
 from convert.weights import Draft, Weight
 from readers.errors import TensorError
-from writers.encodings.rows import LAYER_ENCODINGS
+from writers.encodings.known import BY_SCHEME
 
 DEEPEST_PREFIX = 4
 
@@ -31,7 +31,7 @@ def type_name(weight: Weight) -> str:
     if weight.scheme is None:
         return f"{weight.source_type} with scales" if weight.was_packed else weight.source_type.name
     kind = weight.scheme.as_comfy.kind if weight.scheme.as_comfy else weight.scheme.kind
-    return next((encoding.name for encoding in LAYER_ENCODINGS if encoding.kind is kind), kind.value)
+    return BY_SCHEME[kind].name if kind in BY_SCHEME else kind.value
 
 
 def _without_prefixes(draft: Draft) -> Iterator[Keyed]:

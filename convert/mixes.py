@@ -1,16 +1,15 @@
 """The names that `--type` takes: each encoding's, and the mixes that spend more bits on sensitive weights."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from convert.models.roles import Role, role_of
-from convert.precision.spelling import meant_type
 from convert.reasons import Choice, Reason
 from readers.errors import UsageError
 from readers.tensors.dtypes import DType
 from writers.encodings.encoding import Encoding
-from writers.encodings.rows import ENCODINGS, LAYER_ENCODINGS, encoding_of
+from writers.encodings.known import ENCODINGS, encoding_of
 
 Q3, Q4, Q5, Q6 = DType.Q3_K, DType.Q4_K, DType.Q5_K, DType.Q6_K
 
@@ -53,7 +52,7 @@ def _mix(
     return TypeRequest(name, encoding_of(dtype), file_type, raised, first_values, outer_blocks)
 
 
-_PLAIN = [TypeRequest(encoding.name, encoding, encoding.file_type) for encoding in ENCODINGS]
+_PLAIN = [TypeRequest(encoding.name, encoding, encoding.file_type) for encoding in ENCODINGS if not encoding.scheme]
 _MIXES = [
     _mix("q3_k_s", Q3, 11, values=Q3, qkv=Q3, out=Q3, outer_blocks=Q4),
     _mix("q3_k_m", Q3, 12, values=Q4, qkv=Q4, out=Q4, first_values=2, outer_blocks=Q4),
@@ -63,9 +62,34 @@ _MIXES = [
     _mix("q5_k_s", Q5, 16, values=Q5, qkv=Q5, out=Q5),
     _mix("q5_k_m", Q5, 17, values=Q6, qkv=Q6, out=Q6, outer_blocks=Q6),
 ]
-_LAYERS = [TypeRequest(encoding.name, encoding, None) for encoding in LAYER_ENCODINGS]
+_LAYERS = [TypeRequest(encoding.name, encoding, None) for encoding in ENCODINGS if encoding.scheme]
 REQUESTS = {request.name: request for request in (*_PLAIN, *_MIXES, *_LAYERS)}
 _SPELLINGS = {spelling: encoding.name for encoding in ENCODINGS for spelling in encoding.spellings}
+# What other tools call a type, less punctuation.
+_OTHER_NAMES = {
+    "q2_k": ("q2", "q2ks"),
+    "q3_k_m": ("q3",),
+    "q4_k_m": ("q4", "q4kl", "4bit", "int4"),
+    "q5_k_m": ("q5",),
+    "q6_k": ("q6", "q6km"),
+    "q8_0": ("q8", "q8k", "q8km", "q81", "8bit"),
+    "f16": ("half", "16"),
+    "bf16": ("bfloat16", "bfp16"),
+    "f32": ("float", "32"),
+    "f8_e4m3": ("f8", "e4m3", "e4m3fn"),
+    "f8_e5m2": ("e5m2",),
+}
+_ELSEWHERE = {other: name for name, others in _OTHER_NAMES.items() for other in others}
+
+
+def _squashed(name: str) -> str:
+    return re.sub(r"^(fp|float)(?=\d)", "f", re.sub(r"[^a-z0-9]", "", name.lower()))
+
+
+def meant_type(typed: str, names: Collection[str]) -> str | None:
+    """Never one that merely looks alike: a letter's difference is another precision."""
+    squashed = _squashed(typed)
+    return next((name for name in names if _squashed(name) == squashed), _ELSEWHERE.get(squashed))
 
 
 def parse_type(typed: object) -> TypeRequest:

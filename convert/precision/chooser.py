@@ -3,19 +3,22 @@
 import functools
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
+from convert.mixes import TypeRequest
 from convert.models.parts import DERIVED_SCHEDULES, DIFFUSION, SETTINGS
 from convert.models.roles import Role, role_of
 from convert.option_values import TypeRule
 from convert.options import Options
-from convert.precision.mixes import TypeRequest
 from convert.reasons import AS_IN_THE_OUTPUT, Choice, Reason
 from convert.targets.target import Target
 from convert.targets.type_rules import Candidate, first_that_applies
 from convert.weights import Draft, Weight
+from readers.schemes.scheme import Scheme
 from readers.tensors.dtypes import DType
-from writers.encodings.rows import ENCODINGS, encoding_of
+from writers.encodings.known import ENCODINGS, encoding_of
+from writers.formats.format import Format
 
 
 def is_retypable(weight: Weight) -> bool:
@@ -42,19 +45,34 @@ def _with_numbers_in_order(name: str) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
+class Written(NamedTuple):
+    """How an output that is being verified stores each weight."""
+
+    types: Mapping[str, DType]
+    layers: Mapping[str, Scheme]
+
+
 @dataclass(frozen=True)
-class Asker:
-    """`existing_types` are those of an output that is being verified, which then win over everything."""
+class Chooser:
+    """All that decides the weights' types. What is `written` already wins over everything else."""
 
     draft: Draft
     options: Options
+    format: Format
     target: Target
-    existing_types: Mapping[str, DType] | None
+    written: Written | None = None
+
+    def asking(self, **changes: Any) -> Self:
+        """The same under other options."""
+        return replace(self, options=replace(self.options, **changes))
+
+    def written_layer(self, weight: Weight) -> Scheme | None:
+        return self.written.layers.get(weight.name) if self.written else None
 
     def choice_for(self, weight: Weight) -> Choice | None:
         if not is_retypable(weight):
             return self._needed(weight)
-        if existing := self._existing_type(weight):
+        if existing := self._written_type(weight):
             return Choice(existing, AS_IN_THE_OUTPUT)
         if rule := self.rule_for(weight):
             dtype = rule.request.choice_for(weight.name, weight in self._first_values).dtype
@@ -71,7 +89,7 @@ class Asker:
     def _needed(self, weight: Weight) -> Choice | None:
         if self.draft.model is None or weight.was_packed or weight.is_marker:
             return None
-        return self.target.needed_type(self._candidate(weight, weight.source_type))
+        return self.target.needed_type(self.candidate(weight, weight.source_type))
 
     def _is_setting(self, weight: Weight) -> bool:
         if (model := self.draft.model) is None:
@@ -91,13 +109,13 @@ class Asker:
     def rule_for(self, weight: Weight) -> TypeRule | None:
         return next((rule for rule in self.options.tensor_type_rules if rule.pattern.search(weight.name)), None)
 
-    def _existing_type(self, weight: Weight) -> DType | None:
-        found = self.existing_types.get(weight.name) if self.existing_types else None
+    def _written_type(self, weight: Weight) -> DType | None:
+        found = self.written.types.get(weight.name) if self.written else None
         if found and (found is weight.source_type or found.is_quantized or encoding_of(found) in ENCODINGS):
             return found
         return None
 
-    def _candidate(self, weight: Weight, wanted: DType) -> Candidate:
+    def candidate(self, weight: Weight, wanted: DType) -> Candidate:
         if (model := self.draft.model) is None:
             return Candidate(weight.name, weight, None, None, wanted)
         part, name = model.part_of(weight.name)
@@ -107,12 +125,12 @@ class Asker:
 
     def _by_target(self, weight: Weight, request: TypeRequest) -> Choice | None:
         rules = self.target.type_rules(request.dtype)
-        return first_that_applies(rules, self._candidate(weight, request.dtype)) if rules else None
+        return first_that_applies(rules, self.candidate(weight, request.dtype)) if rules else None
 
     def _by_mix(self, weight: Weight, request: TypeRequest) -> Choice:
         choice = request.choice_for(self.target.name_in_mix(weight.name, self._names), weight in self._first_values)
         if request.outer_blocks and self.target.follows_families:
-            candidate = self._candidate(weight, request.dtype)
+            candidate = self.candidate(weight, request.dtype)
             is_outer = candidate.family and candidate.is_among(candidate.family.outer_blocks)
             if (
                 is_outer

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from convert.folders.source import SourceFolder, is_model_folder
+from convert.folders.survey import weights_in
 from readers.blobs.remote import places
 from readers.blobs.remote.links import absolute, is_url, revealed
 from readers.blobs.remote.places import Place
@@ -100,3 +102,52 @@ def find_models(sources: Sequence[str], mirror: Path) -> list[FoundModel]:
             identity = max(map(str, filter(_is_shard, model.files)), default=model.source)
             found.setdefault(revealed(absolute(identity)), model)
         return [replace(model, nbytes=sum(map(places.size_of, model.files))) for model in found.values()]
+
+
+def _model_folder(folder: Path, stem: Path, mirror: Path) -> FoundModel | None:
+    """None for a folder with a config and no weights of a library's."""
+    try:
+        with Session() as session:
+            sizes = SourceFolder(str(folder), mirror, session).sizes
+    except InputError:  # reported when it is converted, so that it stops nothing else
+        return FoundModel(str(folder), stem, ())
+    return FoundModel(str(folder), stem, tuple(folder / name for name in sizes)) if weights_in(sizes) else None
+
+
+def _model_folders(folder: Path, inside: Path, mirror: Path, avoid: frozenset[str]) -> Iterator[FoundModel | str]:
+    stem = inside if inside.name else Path(Path(os.path.abspath(folder)).name)
+    if is_model_folder(folder) and (model := _model_folder(folder, stem, mirror)):
+        yield model
+        return
+    avoid |= {os.path.realpath(folder)}  # a link may lead back up
+    try:
+        below = paths.listing(folder)
+    except InputError:
+        yield FoundModel(str(folder), stem, ())
+        return
+    yield from map(str, paths.models_in(folder))
+    for path in below:
+        if (
+            isinstance(path, Path)
+            and os.path.isdir(path)
+            and not path.name.startswith(".")
+            and os.path.realpath(path) not in avoid
+        ):
+            yield from _model_folders(path, inside / path.name, mirror, avoid)
+
+
+def find_model_folders(sources: Sequence[str], mirror: Path) -> tuple[list[FoundModel], list[str]]:
+    """Also gives the inputs that are in no model folder."""
+    folders: dict[str, FoundModel] = {}
+    loose: list[str] = []
+    for source in sources:
+        if not os.path.lexists(source):  # a folder on the hub; or else converting it says so
+            folders[source] = FoundModel(source, Path(Path(source).name.partition("@")[0]), ())
+            continue
+        avoid = frozenset({os.path.realpath(mirror)})
+        for found in _model_folders(Path(source), Path(), mirror, avoid) if os.path.isdir(source) else [source]:
+            if isinstance(found, str):
+                loose.append(found)
+            else:
+                folders.setdefault(os.path.abspath(found.source), found)
+    return list(folders.values()), loose

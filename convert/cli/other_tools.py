@@ -11,21 +11,14 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from convert.cli import suggestions
-from convert.precision.mixes import REQUESTS, parse_type
+from convert.cli.flags import flags_of
+from convert.mixes import REQUESTS, parse_type
+from convert.options import OPTIONS
 from readers.errors import UsageError
 
 Flags: TypeAlias = Mapping[str, bool]  # a command's own, and whether each takes a value
 
-_SPELLINGS = {
-    "-f": "--force",
-    "--overwrite": "--force",
-    "-t": "--type",
-    "--clip-l": "--clip_l",
-    "--clip-g": "--clip_g",
-    "--imat-in": "--imatrix",
-    "--qwen2vl": "--llm",
-    "--tensor-type": "--tensor-type-rules",
-}
+_SPELLINGS = {alias: flags_of(name, option)[0] for name, option in OPTIONS.items() for alias in option.aliases}
 _OUT = ("-o", "--output")
 _IN = ("-m", "--model", "--diffusion-model")
 _MODE = ("-M", "--mode")

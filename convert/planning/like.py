@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from convert.mixes import REQUESTS, TypeRequest
 from convert.option_values import TypeRule
 from convert.options import Options
 from convert.planning import inputs
-from convert.planning.matching.counterparts import counterparts, type_name
-from convert.precision.asked import is_retypable
-from convert.precision.choice import Chosen, Planned, choose_encodings
-from convert.precision.fit.offers import is_exact, quantized_types, source_bytes
-from convert.precision.mixes import REQUESTS, TypeRequest
+from convert.planning.counterparts import counterparts, type_name
+from convert.precision.choice import Chosen, choose_encodings
+from convert.precision.chooser import Chooser, is_retypable
+from convert.precision.fit.offers import quantized_types, source_bytes
+from convert.precision.planned import Planned
 from convert.reasons import Reason
 from convert.remarks import Caution, Note, Remark
-from convert.targets.target import Target
 from convert.weights import Draft, Weight
 from readers.blobs.session import Session
 from readers.errors import TensorError, blame
@@ -81,8 +81,9 @@ def open_pattern(path: str, session: Session) -> Draft:
         return inputs.open_input(path, Options(), session, whole_set=True).draft
 
 
-def chosen_like(pattern: Draft, draft: Draft, options: Options, format: Format, target: Target) -> Chosen:
+def chosen_like(pattern: Draft, chooser: Chooser) -> Chosen:
     """Type rules win. None of the pattern's values is read."""
+    draft, options, format = chooser.draft, chooser.options, chooser.format
     matches = _matches(draft, pattern)
     if not matches.patterns:
         raise TensorError(
@@ -99,9 +100,9 @@ def chosen_like(pattern: Draft, draft: Draft, options: Options, format: Format, 
     given: dict[Weight, Planned] = {}
     for request in dict.fromkeys(requests.values()):
         group = draft.holding(weight for weight in requests if requests[weight] is request)
-        as_rule = replace(options, tensor_type_rules=(TypeRule(_ANY_NAME, request),))
-        for each in choose_encodings(group, as_rule, format, target, None).planned:
-            is_as_asked = is_exact(each) or each.encoding is request.encoding
+        as_rule = replace(chooser, draft=group).asking(tensor_type_rules=(TypeRule(_ANY_NAME, request),))
+        for each in choose_encodings(as_rule).planned:
+            is_as_asked = each.is_exact or each.encoding is request.encoding
             given[each.weight] = each._replace(reason=Reason("--like")) if is_as_asked else each
-    chosen = choose_encodings(draft, options, format, target, None, given=given)
+    chosen = choose_encodings(chooser, given)
     return chosen._replace(remarks=(*chosen.remarks, *_remarks(draft, matches, requests, options)))

@@ -1,14 +1,13 @@
-"""Adds a matrix product with a short inner axis to `out`. Each sum runs from first to last, each step rounded.
+"""A matrix product with a short inner axis, in one order of operations, which a system's BLAS does not promise.
 
-`right` is in strips of 32 columns, [strips, depth, 32], so that one strip stays in the nearest cache while four
-rows at a time pass it. `left` is three floats and then [rows, depth], padded to a multiple of four rows.
-The floats are the depth, the number of strips, and how many strips of the first row lie before `out`.
-`count` is the length of `out`, a multiple of 32.
+Each sum runs from first to last, and each step is rounded.
 """
 
+from collections.abc import Callable
+
 from readers.tensors.dtypes import DType
-from writers.kernels.casts import Kernel
-from writers.kernels.lanes import WIDTH, Floats, Pointer, advance, floats, inline, load, store, to_int
+from writers.kernels.arguments import Product
+from writers.kernels.lanes import WIDTH, Floats, Pointer, advance, floats, inline, load, store
 
 STRIP = 2 * WIDTH
 
@@ -26,15 +25,15 @@ def _add(out: Pointer, count: int, at: int, sums: tuple[Floats, Floats]) -> None
         store(out, at + WIDTH, load(out, at + WIDTH) + sums[1])
 
 
-def multiplier(dtype: DType, weighted: bool) -> Kernel:
-    def kernel(right: Pointer, out: Pointer, left: Pointer, count: int) -> bool:
-        depth, strips = to_int(left[0]), to_int(left[1])
-        pitch, skipped = strips * STRIP, to_int(left[2]) * STRIP
+def multiplier(dtype: DType, weighted: bool) -> Callable[[Product], bool]:
+    def kernel(product: Product) -> bool:
+        left, right, depth, strips, out, skipped, count = product
+        pitch = strips * STRIP
         rows = (skipped + count + pitch - 1) // pitch
         for number in range(strips):
             strip = advance(right, number * depth * STRIP)
             for row in range(0, rows, 4):
-                factors = advance(left, 3 + row * depth)
+                factors = advance(left, row * depth)
                 first = second = third = fourth = (floats(0.0), floats(0.0))
                 for j in range(depth):
                     low, high = load(strip, j * STRIP), load(strip, j * STRIP + WIDTH)

@@ -1,0 +1,81 @@
+"""The pass that gives each weight its encoding and its guide, by --type, --fit or --like."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from convert.options import Options
+from convert.planning import layout, like
+from convert.planning.inputs import Opened
+from convert.planning.metadata import output_metadata
+from convert.precision import layers
+from convert.precision.choice import Chosen, choose_encodings
+from convert.precision.chooser import Chooser, Written
+from convert.precision.importance import with_importances
+from convert.weights import Draft
+from readers.blobs.session import Session
+from readers.formats.imatrix import Importance, read_imatrix
+from writers.encodings.known import BY_SCHEME
+from writers.formats.format import Format
+
+# An index names a shard for each tensor. A plan must not depend on OUT, so it allows for the longest name there is.
+_LONGEST_STEM = "x" * 255
+
+
+@dataclass(frozen=True)
+class Sizer:
+    """What an output's size depends on, besides the choice of encodings."""
+
+    opened: Opened
+    label: str | None
+    aliases: Mapping[str, str] = field(default_factory=dict)  # of tied weights, which the metadata records
+
+    def file_bytes(self, chooser: Chooser, chosen: Chosen) -> int:
+        """With headers and padding, and of all shards together."""
+        options, format = chooser.options, chooser.format
+        entries = layout.lay_out(chosen.planned, format)
+        metadata, _ = output_metadata(self.opened, entries, options, format, self.label)
+        shards = layout.shards(entries, options.max_shard_size)
+        files = format.files(Path(_LONGEST_STEM + format.suffixes[0]), shards, metadata | self.aliases)
+        return sum(file.nbytes for file in files.values())
+
+
+@dataclass(frozen=True)
+class Choosing:
+    """The options, with the files that they name: the `pattern` of --like, and the `matrix` of --imatrix."""
+
+    options: Options
+    pattern: Draft | None
+    pattern_bytes: int
+    matrix: Mapping[str, Importance]
+
+    @classmethod
+    def opened(cls, options: Options, session: Session) -> Self:
+        before = session.nbytes
+        pattern = like.open_pattern(options.like, session) if options.like else None
+        pattern_bytes = session.nbytes - before
+        matrix = read_imatrix(session.locate(options.imatrix), session) if options.imatrix else {}
+        return cls(options, pattern, pattern_bytes, matrix)
+
+    def makes_layers(self, draft: Draft, format: Format, written: Written | None) -> bool:
+        """Whether there may be ComfyUI's quantized layers, which the names must suit."""
+        is_open_to_them = any(weight.scheme for weight in self.pattern.weights) if self.pattern else self.options.fit
+        if is_open_to_them and any(encoding.is_held_by(format) for encoding in BY_SCHEME.values()):
+            return True
+        return layers.makes_layers(draft, self.options, written)
+
+    def chosen(self, chooser: Chooser, sizer: Sizer) -> Chosen:
+        options = self.options
+
+        def guided(chosen: Chosen) -> Chosen:
+            if not options.imatrix:
+                return chosen
+            return with_importances(chosen, chooser.draft, self.matrix, options.imatrix, options.imatrix_prefix)
+
+        if options.fit and chooser.written is None:
+            from convert.precision.fit.fitting import Fitter
+
+            return Fitter(chooser, guided, functools.partial(sizer.file_bytes, chooser)).chosen(options.fit)
+        return guided(like.chosen_like(self.pattern, chooser) if self.pattern else choose_encodings(chooser))

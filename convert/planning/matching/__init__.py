@@ -1,1 +1,0 @@
-"""Pairing the weights of two models, whatever names each has them under."""

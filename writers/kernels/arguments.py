@@ -1,0 +1,52 @@
+"""What kernels and their callers agree on. This module does not load numba.
+
+A caller puts arrays or memoryviews into a tuple, or None for one that goes unused, and the kernel finds pointers there.
+"""
+
+from typing import Annotated, Any, NamedTuple, TypeAlias
+
+from readers.tensors.dtypes import DType
+
+Bytes: TypeAlias = Annotated[Any, "uint8"]
+Singles: TypeAlias = Annotated[Any, "float32"]
+
+TILE = 512  # values. Every buffer has room for whole tiles, and an input has zeros after its last value
+FORMS = (DType.F32, DType.BF16, DType.F16)
+
+# For quantized layers.
+LARGEST_BITS = (127 + 100) << 23
+LARGEST = 2.0**100  # leaves room for the sums of a rotation, and for rounding up
+SMALLEST_SCALE = 1e-30
+# w4a8's positive levels, which the negative ones mirror: near the best for normal values in groups of sixteen.
+W4A8_LEVELS = (0.0516, 0.1561, 0.2642, 0.3784, 0.5018, 0.6386, 0.7947, 0.9806)
+
+
+def padded(count: int) -> int:
+    return (count + TILE - 1) // TILE * TILE
+
+
+class Rows(NamedTuple):
+    """Whole rows of a weight, and their encoding. A type that keeps its scales among its codes needs no others."""
+
+    values: Bytes  # an encoder may overwrite them
+    form: int  # their type, by its place in `FORMS`
+    total: int  # of values
+    length: int  # of a row
+    codes: Bytes
+    importances: Singles = None  # one for each value
+    block_scales: Bytes = None
+    row_scales: Singles = None
+    tensor_scale: float = 1.0  # an encoder is given it
+    room: Bytes = None  # a byte for each value, to work in
+
+
+class Product(NamedTuple):
+    """`left @ right`, to be added to `out`."""
+
+    left: Singles  # [rows, depth], padded to a multiple of four rows
+    right: Singles  # [strips, depth, 32]: one strip stays in the nearest cache while four rows at a time pass it
+    depth: int
+    strips: int
+    out: Singles
+    skipped: int  # values of the first row that lie before `out`
+    total: int  # the length of `out`. It and `skipped` are multiples of 32
