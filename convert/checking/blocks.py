@@ -14,8 +14,9 @@ import numpy as np
 
 from readers.tensors.decode import decode
 from readers.tensors.dtypes import Array, DType
+from writers.encodings.encoding import Leeway
 from writers.encodings.known import encoding_of
-from writers.encodings.levels import Levels
+from writers.encodings.levels import nearest_levels
 
 ROOM = 6.0  # times our error. ggml's plain rounding reaches 3.7 on sparse blocks
 BLIND_ROOM = 2.0  # times the values themselves, where an unknown matrix may have given up all but one of them
@@ -88,8 +89,8 @@ class Blocks:
     has_unknown_matrix: bool = False
 
     @property
-    def levels(self) -> Levels | None:
-        return encoding_of(self.dtype).levels
+    def leeway(self) -> Leeway | None:
+        return encoding_of(self.dtype).leeway
 
     def _decoded(self, data: Array) -> Array:
         return decode(self.dtype, data).reshape(-1, self.dtype.block)
@@ -144,7 +145,7 @@ class Blocks:
     @property
     def tiny(self) -> float:
         """What a value may be off by because its scale is at the bottom of float16's range."""
-        return SMALLEST_HALF * (self.levels.largest if self.levels else 1 << 12)
+        return SMALLEST_HALF * (self.leeway.largest_factor if self.leeway else 1 << 12)
 
     @cached_property
     def usual_error(self) -> Array:
@@ -206,14 +207,14 @@ def _one_sided(true: Array, found: Array) -> Array:
 
 def _misplaced(blocks: Blocks) -> Array:
     misplaced, others = np.zeros(len(blocks.true), bool), np.flatnonzero(~blocks.is_same)
-    if not len(others) or not blocks.levels:
+    if not len(others) or not blocks.leeway:
         return misplaced
     true = blocks.true[others]
-    nearest, reach = blocks.levels.nearest(blocks.dtype, blocks.stored[others], true)
-    slack = 0 if blocks.levels.rounds_scales_first else blocks.tiny
+    nearest, reach = nearest_levels(blocks.dtype, blocks.stored[others], true)
+    slack = 0 if blocks.leeway.rounds_scales_first else blocks.tiny
     least = np.abs(nearest - true) + reach * SCALE_ROUNDING + slack
     strays = others[(np.abs(blocks.miss[others]) > least).any(axis=1)]
-    if blocks.levels.is_always_nearest or blocks.is_by_our_encoder:
+    if blocks.leeway.is_always_nearest or blocks.is_by_our_encoder:
         misplaced[strays] = True
     elif len(strays):
         true, found = blocks.true[strays], blocks.found[strays]
@@ -230,7 +231,7 @@ def _inflated(blocks: Blocks) -> Array:
         return np.asarray((along > INFLATION * signal) & (error_if_rescaled < blocks.error / 2))
 
     inflated = test(blocks.true, blocks.found)
-    if blocks.levels and blocks.levels.has_one_base:
+    if blocks.leeway and blocks.leeway.has_one_base:
         inflated |= test(*(each - each.mean(axis=1, keepdims=True) for each in (blocks.true, blocks.found)))
     return np.asarray(inflated & (blocks.error > blocks.signal * SCALE_ROUNDING**2))
 

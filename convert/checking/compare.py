@@ -91,7 +91,8 @@ def _blocks(entry: Entry, found: TensorStorage, has_unknown_matrix: bool, start:
     true = values(entry.planned.weight.values, start, count).astype(np.float32, copy=False)
     ours = bytes_of(entry.tensor) if encoding and encoding.encoder else None
     guide = entry.planned.guide
-    importance = guide.importances(entry.tensor, start, count).reshape(-1, dtype.block) if guide else None
+    importance = guide.importances(entry.tensor, start, count) if guide else None
+    importance = None if importance is None else importance.reshape(-1, dtype.block)
     return Blocks(dtype, true.reshape(-1, dtype.block), bytes_of(found), ours, importance, has_unknown_matrix)
 
 

@@ -10,16 +10,23 @@ from readers.tensors.tensor import TensorStorage
 from readers.tensors.values import values
 from writers.encodings import portable
 from writers.kernels import cache
-from writers.kernels.arguments import Rows, padded
+from writers.kernels.arguments import DECODE, TILE, Blocks, Rows
 from writers.kernels.float_formats import FORMATS
+from writers.kernels.layouts import BLOCKS
+
+
+def run_on_blocks(dtype: DType, blocks: Blocks) -> bool:
+    return cache.run(cache.Recipe("blocks.reader", f"{dtype} decoding", dtype), blocks)
 
 
 def _by_kernel(tensor: TensorStorage, start: int, out: memoryview) -> bool:
     dtype, count = tensor.dtype, DType.F32.count(len(out))
-    if dtype not in FORMATS or count != padded(count):
+    if not (dtype in FORMATS or dtype in BLOCKS) or count % TILE or start % dtype.block:
         return False
     with Scratch(dtype.nbytes(count)) as codes, contextlib.suppress(cache.NoKernelError):
         tensor.source.read_into(start, codes)
+        if dtype in BLOCKS:
+            return run_on_blocks(dtype, Blocks(DECODE, codes, count, out))
         return cache.run(cache.Recipe("casts.decoder", f"{dtype} decoding", dtype), Rows(out, 0, count, count, codes))
     return False
 

@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -13,12 +14,14 @@ from readers.tensors.dtypes import Array, DType
 from readers.tensors.strided import Contiguous
 from readers.tensors.tensor import CHUNK_VALUES, TensorStorage, chunks
 from readers.text import listed
-from writers.encodings.decoding import read_floats
+from writers.encodings.decoding import read_floats, run_on_blocks
 from writers.encodings.guide import Guide
+from writers.encodings.steering import SIDE, Grid, steered
 from writers.encodings.unfit import rule_option, unfit
 from writers.encodings.vanishing import Tally
 from writers.kernels import cache
-from writers.kernels.arguments import FORMS, TILE, Rows, padded
+from writers.kernels.arguments import FORMS, GET_SCALES, PUT_CODES, TILE, Blocks, Rows, padded
+from writers.kernels.layouts import Levels
 
 KERNEL_VALUES = 1 << 22  # a job that converts fewer is done in numpy before a kernel could be compiled
 LONG_CHUNK_BYTES = 1 << 21
@@ -39,22 +42,38 @@ class Encoder:
         return any(cache.run(cache.Recipe(maker, title, dtype, rows.importances is not None), rows) for maker in makers)
 
 
+class Row(Protocol):
+    """What this module needs of an `Encoding`."""
+
+    @property
+    def dtype(self) -> DType: ...
+    @property
+    def encoder(self) -> Encoder | None: ...
+    @property
+    def levels(self) -> Levels | None: ...
+    @property
+    def is_rotated(self) -> bool: ...
+
+
+_NO_GUIDE = Guide()
+
+
 class Encoded:
     """The source of a weight at another type. With no `encoder`, that is F32. `compiled` allows kernels for all."""
 
-    __slots__ = ("compiled", "dtype", "encoder", "guide", "tally", "weight")
+    __slots__ = ("compiled", "dtype", "encoder", "encoding", "guide", "tally", "weight")
 
-    def __init__(
-        self, weight: TensorStorage, dtype: DType, encoder: Encoder | None, guide: Guide | None, compiled: bool
-    ) -> None:
-        self.weight, self.dtype, self.encoder, self.compiled = weight, dtype, encoder, compiled
-        self.guide = guide if encoder and encoder.takes_importance else None
+    def __init__(self, weight: TensorStorage, encoding: Row, guide: Guide | None, compiled: bool) -> None:
+        self.weight, self.encoding, self.guide = weight, encoding, guide or _NO_GUIDE
+        self.dtype, self.encoder = encoding.dtype, encoding.encoder
+        self.compiled = compiled or self.guide.chooses_levels
         self.tally: Tally | None = None
 
     @property
     def form(self) -> DType:
         """What the encoder is given."""
-        return self.weight.dtype if self.encoder and self.weight.dtype in FORMS else DType.F32
+        is_direct = self.encoder and self.weight.dtype in FORMS and not self.guide.chooses_levels
+        return self.weight.dtype if is_direct else DType.F32
 
     @property
     def length(self) -> int:
@@ -68,10 +87,10 @@ class Encoded:
 
     @property
     def band(self) -> int:
-        """How many rows are encoded at once: whole tiles, if that can be."""
+        """How many rows are encoded at once: whole tiles and whole sweeps, if that can be."""
         most = chunk_values(self.weight) if self.compiled and self.form is self.weight.dtype else CHUNK_VALUES
         rows = max(1, most // self.length)
-        return rows - rows % (TILE // math.gcd(TILE, self.length)) or rows
+        return rows - rows % max(SIDE, TILE // math.gcd(TILE, self.length)) or rows
 
     def read_into(self, start: int, out: memoryview) -> None:
         row_nbytes, offset = self.row_nbytes, self.dtype.nbytes(start)
@@ -101,15 +120,42 @@ class Encoded:
             if self.encoder:
                 data[len(values) :] = bytes(len(data) - len(values))
                 rows = self.run(self.encoder, first, rows)
+            if self.guide.chooses_levels:
+                self.steer(first, rows)
             if self.tally:
                 self.tally.add(start, true_values, codes[: count * self.row_nbytes])
         return rows
 
     def _importances(self, start: int, total: int) -> Array | None:
-        if self.guide is None:
-            return None
-        importances = self.guide.importances(self.weight, start, total)
-        return importances if total % TILE == 0 else np.pad(importances, (0, -total % TILE))
+        takes_them = self.encoder and self.encoder.takes_importance
+        importances = self.guide.importances(self.weight, start, total) if takes_them else None
+        return importances if importances is None or total % TILE == 0 else np.pad(importances, (0, -total % TILE))
+
+    def steer(self, first: int, rows: Rows) -> None:
+        """Keeps the scales that the rows have, and chooses their levels as the guide says."""
+        assert self.encoding.levels
+        values = np.frombuffer(rows.values, np.float32, rows.total).reshape(-1, self.length)
+        directions = self.guide.directions
+        if directions and self.encoding.is_rotated:  # as the encoder has left the values
+            directions = directions.rotated
+        if self.dtype.is_quantized or np.isfinite(values).all():  # a cast keeps NaN
+            self.put_codes(
+                rows, steered(values, self.grid(rows), self.encoding.levels, directions, self.guide.seed, first)
+            )
+
+    def grid(self, rows: Rows) -> Grid:
+        if not self.dtype.is_quantized:
+            return Grid(1.0)
+        both = np.empty((2, padded(rows.total) // SIDE), np.float32)
+        run_on_blocks(self.dtype, Blocks(GET_SCALES, rows.codes, rows.total, None, *both))
+        return Grid(*both[:, : rows.total // SIDE].reshape(2, -1, self.length // SIDE))
+
+    def put_codes(self, rows: Rows, codes: Array) -> None:
+        if self.dtype.is_quantized:
+            whole = np.pad(codes.reshape(-1), (0, -rows.total % TILE)) if rows.total % TILE else codes
+            run_on_blocks(self.dtype, Blocks(PUT_CODES, rows.codes, rows.total, codes=whole))
+        else:
+            np.frombuffer(rows.codes, np.uint8, codes.size).reshape(codes.shape)[:] = codes
 
     def run(self, encoder: Encoder, first: int, rows: Rows) -> Rows:
         """`first` is the number of the first row."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from readers.schemes.scheme import Kind
 from readers.tensors.decode import require_decodable
@@ -10,8 +11,17 @@ from readers.tensors.tensor import Shape, TensorStorage
 from readers.tensors.values import as_numpy_type
 from writers.encodings.encode import Encoded, Encoder
 from writers.encodings.guide import Guide
-from writers.encodings.levels import Levels
 from writers.formats.format import Format
+from writers.kernels.layouts import Levels
+
+
+class Leeway(NamedTuple):
+    """How other encoders' blocks of a GGUF type may depart from the nearest levels, and still be sound."""
+
+    largest_factor: int  # the most that a block's float16 scale is ever multiplied by
+    is_always_nearest: bool = True  # ggml's weighted search refits some types' scales, and keeps the old codes
+    rounds_scales_first: bool = False  # if not, codes suit the scales as they were before float16
+    has_one_base: bool = False  # added to all of a block's values
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +30,8 @@ class Encoding:
 
     dtype: DType
     encoder: Encoder | None = None  # None where numpy's own cast is exact
-    levels: Levels | None = None
+    levels: Levels | None = None  # where they are few enough for their choice to matter
+    leeway: Leeway | None = None
     spellings: tuple[str, ...] = ()  # besides its name, and the forms that `parse_type` derives from that
     file_type: int | None = None  # GGUF's general.file_type, which has numbers of its own
     step: float = 1.0  # the widest gap between two levels, as a share of the largest value in a group of 32
@@ -65,7 +76,7 @@ class Encoding:
         require_decodable(weight.dtype)
         if self.encoder is None and self.dtype is not DType.F32:  # only ever a widening
             return [as_numpy_type(weight, self.dtype)]
-        return [replace(weight, dtype=self.dtype, source=Encoded(weight, self.dtype, self.encoder, guide, compiled))]
+        return [replace(weight, dtype=self.dtype, source=Encoded(weight, self, guide, compiled))]
 
     def decode(self, stored: Sequence[TensorStorage]) -> TensorStorage:
         """The weight that a loader finds in what `encode` gave."""

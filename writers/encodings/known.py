@@ -7,10 +7,10 @@ from readers.schemes.scheme import Kind
 from readers.tensors.dtypes import DType
 from writers.encodings import layers, portable
 from writers.encodings.encode import Encoder
-from writers.encodings.encoding import Encoding
+from writers.encodings.encoding import Encoding, Leeway
 from writers.encodings.layers import LayerEncoding
-from writers.encodings.levels import Levels
 from writers.encodings.packing import Packer
+from writers.kernels import layouts
 
 _CAST = Encoder("casts.encoder", twin=portable.narrow)
 _ROUNDED = Encoder("q8_0.encoder", twin=portable.q8_0)
@@ -26,44 +26,45 @@ _CASTS = (
     Encoding(DType.F32, spellings=("float", "single"), file_type=0),
     Encoding(DType.F16, _CAST, spellings=("half",), file_type=1),
     Encoding(DType.BF16, _CAST, spellings=("bfloat16",), file_type=32),
-    Encoding(DType.F8_E4M3, _CAST),
-    Encoding(DType.F8_E5M2, _CAST),
+    Encoding(DType.F8_E4M3, _CAST, layouts.E4M3),
+    Encoding(DType.F8_E5M2, _CAST, layouts.E5M2),
 )
 
 
 def _small(
-    dtype: DType, encoder: Encoder, levels: Levels, file_type: int, step: float, for_fit: bool = False
+    dtype: DType, encoder: Encoder, leeway: Leeway, file_type: int, step: float, for_fit: bool = False
 ) -> Encoding:
     """Blocks of 32."""
-    table_type = dtype if levels.is_even else DType.Q4_1
-    return Encoding(dtype, encoder, levels, file_type=file_type, step=step, table_type=table_type, for_fit=for_fit)
-
-
-def _k(dtype: DType, encoder: Encoder, levels: Levels, file_type: int, step: float, fallback: Encoding) -> Encoding:
-    """Blocks of 256."""
-    return replace(
-        _small(dtype, encoder, levels, file_type, step, True), fallback=fallback.dtype, table_type=fallback.table_type
+    levels = layouts.BLOCKS[dtype].levels
+    table_type = DType.Q4_1 if levels.table else dtype
+    return Encoding(
+        dtype, encoder, levels, leeway, file_type=file_type, step=step, table_type=table_type, for_fit=for_fit
     )
 
 
-_REFITTED = functools.partial(Levels, is_always_nearest=False)
-_NESTED = functools.partial(Levels, rounds_scales_first=True)
+def _k(dtype: DType, encoder: Encoder, leeway: Leeway, file_type: int, step: float, fallback: Encoding) -> Encoding:
+    """Blocks of 256."""
+    return replace(
+        _small(dtype, encoder, leeway, file_type, step, True), fallback=fallback.dtype, table_type=fallback.table_type
+    )
+
+
+_REFITTED = functools.partial(Leeway, is_always_nearest=False)
+_NESTED = functools.partial(Leeway, rounds_scales_first=True)
 
 _BLOCKS = (
-    _Q4_0 := _small(DType.Q4_0, _SCALED_32, _REFITTED(slice(2, 18), 16, 8), 2, step=1 / 8),
-    _small(DType.Q4_1, _SHIFTED_32, _REFITTED(slice(4, 20), 16, 16, has_one_base=True), 3, step=2 / 15),
-    _Q5_0 := _small(DType.Q5_0, _SCALED_32, _REFITTED(slice(2, 22), 32, 16), 8, step=1 / 16),
-    _Q5_1 := _small(DType.Q5_1, _SHIFTED_32, _REFITTED(slice(4, 24), 32, 32, has_one_base=True), 9, step=2 / 31),
-    _Q8_0 := _small(
-        DType.Q8_0, _ROUNDED, Levels(slice(2, 34), 255, 127, extremes=(0x81, 0x7F)), 7, 1 / 127, for_fit=True
-    ),
-    _k(DType.Q2_K, _SHIFTED_256, _NESTED(slice(16, 80), 4, 4 * 15), 10, step=2 / 3, fallback=_Q4_0),
-    _k(DType.Q3_K, _SCALED_256, _NESTED(slice(0, 96), 8, 4 * 32), 11, step=1 / 4, fallback=_Q4_0),
-    _k(DType.Q4_K, _SHIFTED_256, _NESTED(slice(16, 144), 16, 16 * 63), 14, step=2 / 15, fallback=_Q5_0),
-    _k(DType.Q5_K, _SHIFTED_256, _NESTED(slice(16, 176), 32, 32 * 63), 16, step=2 / 31, fallback=_Q5_1),
-    _k(DType.Q6_K, _SCALED_256, _NESTED(slice(0, 192), 64, 32 * 128), 18, step=1 / 32, fallback=_Q8_0),
-    _IQ4_NL := _small(DType.IQ4_NL, _UNEVEN_32, Levels(slice(2, 18), 16, 127, is_even=False), 25, step=1 / 5),
-    _k(DType.IQ4_XS, _UNEVEN_256, Levels(slice(8, 136), 16, 127 * 32, is_even=False), 30, step=1 / 5, fallback=_IQ4_NL),
+    _Q4_0 := _small(DType.Q4_0, _SCALED_32, _REFITTED(8), 2, step=1 / 8),
+    _small(DType.Q4_1, _SHIFTED_32, _REFITTED(16, has_one_base=True), 3, step=2 / 15),
+    _Q5_0 := _small(DType.Q5_0, _SCALED_32, _REFITTED(16), 8, step=1 / 16),
+    _Q5_1 := _small(DType.Q5_1, _SHIFTED_32, _REFITTED(32, has_one_base=True), 9, step=2 / 31),
+    _Q8_0 := _small(DType.Q8_0, _ROUNDED, Leeway(127), 7, 1 / 127, for_fit=True),
+    _k(DType.Q2_K, _SHIFTED_256, _NESTED(4 * 15), 10, step=2 / 3, fallback=_Q4_0),
+    _k(DType.Q3_K, _SCALED_256, _NESTED(4 * 32), 11, step=1 / 4, fallback=_Q4_0),
+    _k(DType.Q4_K, _SHIFTED_256, _NESTED(16 * 63), 14, step=2 / 15, fallback=_Q5_0),
+    _k(DType.Q5_K, _SHIFTED_256, _NESTED(32 * 63), 16, step=2 / 31, fallback=_Q5_1),
+    _k(DType.Q6_K, _SCALED_256, _NESTED(32 * 128), 18, step=1 / 32, fallback=_Q8_0),
+    _IQ4_NL := _small(DType.IQ4_NL, _UNEVEN_32, Leeway(127), 25, step=1 / 5),
+    _k(DType.IQ4_XS, _UNEVEN_256, Leeway(127 * 32), 30, step=1 / 5, fallback=_IQ4_NL),
 )
 
 # fp8 and mxfp8 lose more than int8_convrot, and fewer cards run them at full speed. w4a8 would beat nvfp4, but a
@@ -72,6 +73,7 @@ _LAYERS = (
     LayerEncoding(
         DType.F8_E4M3,
         Encoder("layers.fp8.scaled"),
+        layouts.E4M3,
         scheme=Kind.FP8,
         packer=Packer("fp8", tensor_reach=448),
         scales=layers.fp8_scales,
@@ -80,17 +82,19 @@ _LAYERS = (
     LayerEncoding(
         DType.F8_E4M3,
         Encoder("layers.fp8.microscaled"),
+        layouts.E4M3,
         scheme=Kind.MXFP8,
-        packer=Packer("mxfp8", block=32),
+        packer=Packer("mxfp8", block=32, block_type=DType.F8_E8M0),
         scales=layers.mxfp8_scales,
         multiples=(32, 32),
     ),
     LayerEncoding(
         DType.U8,
         Encoder("layers.nvfp4.encoder", takes_importance=True),
+        layouts.E2M1,
         scheme=Kind.NVFP4,
         # 4 and not 6, so that the largest block too can put its largest value on 4.
-        packer=Packer("nvfp4", values_per_byte=2, block=16, tensor_reach=4 * 448),
+        packer=Packer("nvfp4", values_per_byte=2, block=16, is_high_first=True, tensor_reach=4 * 448),
         scales=layers.nvfp4_scales,
         multiples=(16, 16),
         for_fit=True,
@@ -98,6 +102,7 @@ _LAYERS = (
     LayerEncoding(
         DType.I8,
         Encoder("layers.integers.int8"),
+        layouts.INT8,
         scheme=Kind.INT8,
         packer=Packer("int8", has_row_scales=True),
         scales=layers.int8_scales,
@@ -107,6 +112,7 @@ _LAYERS = (
     LayerEncoding(
         DType.I8,
         Encoder("layers.integers.int8_convrot"),
+        layouts.INT8,
         scheme=Kind.INT8_CONVROT,
         packer=Packer("int8_convrot", has_row_scales=True),
         scales=layers.int8_scales,
@@ -117,6 +123,7 @@ _LAYERS = (
     LayerEncoding(
         DType.I8,
         Encoder("layers.w4a8.encoder"),
+        layouts.W4A8,
         scheme=Kind.W4A8,
         packer=Packer("w4a8", values_per_byte=2, block=16, has_row_scales=True),
         scales=layers.w4a8_scales,
@@ -126,6 +133,7 @@ _LAYERS = (
     LayerEncoding(
         DType.I8,
         Encoder("layers.integers.w4a4"),
+        layouts.INT4,
         scheme=Kind.W4A4,
         packer=Packer("w4a4", values_per_byte=2, has_row_scales=True),
         scales=layers.w4a4_scales,

@@ -103,9 +103,9 @@ class LayerEncoding(Encoding):
         return not any(size % multiple for size, multiple in zip(shape, self.multiples, strict=True))
 
     def encode(self, weight: TensorStorage, compiled: bool = True, guide: Guide | None = None) -> list[TensorStorage]:
-        assert self.encoder and self.scheme
+        assert self.scheme
         require_decodable(weight.dtype)
-        packing = Packing(weight, self.dtype, self.encoder, guide, compiled, self.packer)
+        packing = Packing(weight, self, guide, compiled, self.packer)
         codes = TensorStorage("", self.dtype, (packing.height, packing.row_nbytes), packing)
         return _tensors(ComfyLayer(self.scheme, {"weight": codes, **self.scales(packing)}), weight.name)
 

@@ -14,11 +14,13 @@ import numpy as np
 
 from readers.blobs.scratch import Scratch
 from readers.errors import TensorError
+from readers.tensors.decode import decode
 from readers.tensors.dtypes import Array, DType
 from readers.tensors.tensor import TensorStorage, chunks
 from writers.encodings.decoding import read_floats
-from writers.encodings.encode import Encoded, Encoder
+from writers.encodings.encode import Encoded, Encoder, Row
 from writers.encodings.guide import Guide
+from writers.encodings.steering import SIDE, Grid
 from writers.kernels.arguments import LARGEST, SMALLEST_SCALE, Rows, padded
 
 KEPT_BANDS = 1024  # of all weights together. A band's scales take 16 kB at most, unless its rows are very short
@@ -31,6 +33,8 @@ class Packer:
     name: str
     values_per_byte: int = 1
     block: int = 0  # values for each byte of block scales, if it has those
+    block_type: DType = DType.F8_E4M3  # of those
+    is_high_first: bool = False  # of two values in a byte
     has_row_scales: bool = False
     tensor_reach: float = 0.0  # if it has a scale for the tensor, that is the largest value over this
 
@@ -57,9 +61,9 @@ class Packing(Encoded):
     """The source of a layer's codes, which also gives its scales."""
 
     def __init__(
-        self, weight: TensorStorage, dtype: DType, encoder: Encoder, guide: Guide | None, compiled: bool, packer: Packer
+        self, weight: TensorStorage, encoding: Row, guide: Guide | None, compiled: bool, packer: Packer
     ) -> None:
-        super().__init__(weight, dtype, encoder, guide, compiled)
+        super().__init__(weight, encoding, guide, compiled)
         self.packer, self.height = packer, weight.shape[0]
         self.row_blocks = self.length // packer.block if packer.block else 0
         self._key = object()  # not itself, which what is kept would keep alive
@@ -101,6 +105,20 @@ class Packing(Encoded):
             if len(_kept) > KEPT_BANDS:
                 del _kept[next(iter(_kept))]
         return rows
+
+    def grid(self, rows: Rows) -> Grid:
+        blocks, of_rows = self._scales_in(rows)
+        scales = of_rows if self.packer.has_row_scales else np.array(rows.tensor_scale, np.float32)
+        if self.packer.block:
+            of_blocks = decode(self.packer.block_type, blocks).reshape(blocks.shape)
+            scales = scales * of_blocks.repeat(self.packer.block // SIDE, axis=1)
+        return Grid(scales)
+
+    def put_codes(self, rows: Rows, codes: Array) -> None:
+        if self.packer.values_per_byte == 2:
+            pairs = codes.view("<u2") & 0x0F0F
+            codes = ((pairs << 4 | pairs >> 8) if self.packer.is_high_first else (pairs | pairs >> 4)).astype(np.uint8)
+        super().put_codes(rows, codes)
 
     def _scales_in(self, rows: Rows) -> Scales:
         count = len(rows.row_scales)

@@ -12,21 +12,16 @@ _RECIPE = cache.Recipe("product.multiplier", "matrix product")
 _STRIP, _ROWS = 32, 4  # what the kernel takes at a time
 
 
-def _rounded_up(count: int, step: int) -> int:
-    return count + -count % step
-
-
 class RightFactor:
     """A matrix [depth, columns], laid out once for many products. `compiled` allows the kernel."""
 
     def __init__(self, matrix: Array, compiled: bool) -> None:
         self._depth, self._columns = matrix.shape
         self._compiled = compiled
-        padded = np.zeros((self._depth, _rounded_up(self._columns, _STRIP)), np.float32)
-        padded[:, : self._columns] = matrix
-        self._matrix = (
-            np.ascontiguousarray(padded.reshape(self._depth, -1, _STRIP).swapaxes(0, 1)) if compiled else padded
-        )
+        if self._columns % _STRIP:
+            matrix = np.pad(matrix, ((0, 0), (0, -self._columns % _STRIP)))
+        strips = matrix.reshape(self._depth, -1, _STRIP).swapaxes(0, 1)
+        self._matrix = np.ascontiguousarray(strips if compiled else matrix, np.float32)
 
     def multiplied_by(self, left: Array) -> Array:
         """`left @ self`"""
@@ -52,7 +47,11 @@ class RightFactor:
         return out
 
     def _add_by_kernel(self, left: Array, skip: int, out: Array) -> None:
-        rows = np.zeros((_rounded_up(len(left), _ROWS), self._depth), np.float32)
-        rows[: len(left)] = left
+        rows = np.pad(left, ((0, -len(left) % _ROWS), (0, 0))) if len(left) % _ROWS else left
+        rows = np.ascontiguousarray(rows, np.float32)
         if out.size:  # the kernel divides by the length of a row
             cache.run(_RECIPE, Product(rows, self._matrix, self._depth, len(self._matrix), out, skip, out.size))
+
+
+def product(left: Array, right: Array) -> Array:
+    return RightFactor(right, compiled=True).multiplied_by(left)

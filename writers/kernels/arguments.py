@@ -9,6 +9,8 @@ from readers.tensors.dtypes import DType
 
 Bytes: TypeAlias = Annotated[Any, "uint8"]
 Singles: TypeAlias = Annotated[Any, "float32"]
+Doubles: TypeAlias = Annotated[Any, "float64"]
+Indices: TypeAlias = Annotated[Any, "int64"]
 
 TILE = 512  # values. Every buffer has room for whole tiles, and an input has zeros after its last value
 FORMS = (DType.F32, DType.BF16, DType.F16)
@@ -50,3 +52,52 @@ class Product(NamedTuple):
     out: Singles
     skipped: int  # values of the first row that lie before `out`
     total: int  # the length of `out`. It and `skipped` are multiples of 32
+
+
+DECODE, GET_SCALES, PUT_CODES = range(3)
+
+
+class Blocks(NamedTuple):
+    """GGUF blocks, and one of the three tasks above."""
+
+    task: int
+    data: Bytes
+    total: int  # of values
+    values: Singles = None
+    scales: Singles = None  # for every sixteen values, as `bases`
+    bases: Singles = None
+    codes: Bytes = None  # one for each value
+
+
+class Gains(NamedTuple):
+    """The columns are in the order of their rounding."""
+
+    directions: Doubles  # [length, rank]
+    rest: Doubles  # [length]
+    length: int
+    rank: int
+    left: Doubles  # the identity [rank, rank], and one more row to work in
+    gains: Singles  # [length, rank + 1]; the last is that on the error of the column before
+
+
+class Sweep(NamedTuple):
+    """Rows that get new codes under the scales that they have. Both sizes are multiples of sixteen."""
+
+    values: Singles
+    height: int
+    length: int
+    grid: Singles  # [height / 16, length / 16, scale and base, 16 rows]
+    order: Indices  # of the columns
+    steps: Singles  # for each turn: the directions of the column two turns back, and then its own gains
+    rank: int  # a multiple of four
+    seed: int  # if not 0, each value goes at random to one of its two neighbours
+    first_row: int
+    room: Singles  # [length + rank, 16]
+    codes: Bytes  # one for each value
+    # As in `Levels`.
+    lowest: float
+    highest: float
+    zero_code: int
+    mantissa_bits: int
+    smallest_step: float
+    sign_bit: int

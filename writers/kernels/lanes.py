@@ -96,6 +96,7 @@ for _name, _float, _int in [
     ("truediv", _B.fdiv, None),
     ("and", None, _B.and_),
     ("or", None, _B.or_),
+    ("xor", None, _B.xor),
     ("lshift", None, _B.shl),
     ("rshift", None, _B.ashr),
 ]:
@@ -126,6 +127,7 @@ minimum, maximum = _extreme("<"), _extreme(">")
 fma = _lanewise(3, multiply_add)  # x * y + z, rounded once
 rint = _lanewise(1, lambda b, x: call_intrinsic(b, "rint.v16f32", x.type, x))
 truncate = _lanewise(1, lambda b, x: b.fptosi(x, _INTS.vector), gives=_INTS)
+to_floats = _lanewise(1, None, lambda b, x: b.sitofp(x, _FLOATS.vector), gives=_FLOATS)
 bits_of = _lanewise(1, lambda b, x: b.bitcast(x, _INTS.vector), gives=_INTS)
 from_bits = _lanewise(1, None, lambda b, x: b.bitcast(x, _FLOATS.vector), gives=_FLOATS)
 largest = _lanewise(1, None, lambda b, x: call_intrinsic(b, "vector.reduce.smax.v16i32", _INT, x), types.int32)
@@ -134,6 +136,10 @@ mask_bits = _lanewise(1, None, lambda b, x: b.bitcast(x, ir.IntType(WIDTH)), typ
 
 floats = _define(lambda _: _FLOATS, lambda c, b, kinds, x: _spread(c, b, x, kinds[0], _FLOATS), 1)
 ints = _define(lambda _: _INTS, lambda c, b, kinds, x: _spread(c, b, x, kinds[0], _INTS), 1)
+# The numbers from this one on.
+lane_numbers = _define(
+    lambda _: _INTS, lambda c, b, kinds, x: b.add(_spread(c, b, x, kinds[0], _INTS), _indices(range(WIDTH))), 1
+)
 lane = _define(lambda x, _: x.scalar, lambda c, b, kinds, x, index: b.extract_element(x, index), 2)
 
 
@@ -148,6 +154,20 @@ where = _define(lambda _, yes, no: _common(yes, no), _where, 3)
 def look_up(table: Sequence[float]) -> Any:
     """From places in a table of sixteen to its values. This is quick only if `instructions.permute_width()`."""
     return _lanewise(1, None, lambda b, places: pick(b, table, places), gives=_FLOATS)
+
+
+def unrolled(step: Callable[..., None], places: Sequence[int]) -> Callable[[Any, Any, Any, Any], None]:
+    """Calls `step(place, a, b, c, d)` for each place, with no loop, so that all that follows from one is a constant."""
+    if len(places) == 1:
+        (place,) = places
+        return inline(lambda a, b, c, d: step(place, a, b, c, d))
+    first, second = unrolled(step, places[: len(places) // 2]), unrolled(step, places[len(places) // 2 :])
+
+    def both(a: Any, b: Any, c: Any, d: Any) -> None:
+        first(a, b, c, d)
+        second(a, b, c, d)
+
+    return inline(both)
 
 
 def _exchange(distance: int) -> Any:

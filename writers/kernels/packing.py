@@ -1,30 +1,24 @@
-"""Putting codes into a block's bytes."""
+"""Putting codes into a block's bytes, and taking them out."""
 
-from writers.kernels.lanes import WIDTH, Ints, Pointer, inline, ints, lane, load, mask_bits, store
+from collections.abc import Callable
 
+from readers.tensors.dtypes import DType
+from writers.kernels.lanes import WIDTH, Ints, Pointer, inline, ints, lane, lane_numbers, load, mask_bits, store
+from writers.kernels.layouts import BLOCKS, Field
 
-@inline
-def pack(out: Pointer, offset: int, codes: Pointer, count: int, bits: int, run: int, skip: int) -> None:
-    """Store `bits` bits of each code, from bit `skip` up.
-
-    `run` consecutive codes fill the lowest bits of `run` bytes, the next `run` codes the next bits
-    of the same bytes, and so on until those bytes are full.
-    """
-    layers = 8 // bits
-    mask = (1 << bits) - 1
-    for first in range(0, count, run * layers):
-        for at in range(0, run, WIDTH):
-            byte = ints(0)
-            for layer in range(layers):
-                field = (load(codes, first + layer * run + at) >> skip) & mask
-                byte |= field << (layer * bits)
-            store(out, offset + first // layers + at, byte)
+Put = Callable[[Pointer, Pointer], None]  # into a block, all of its codes
+Get = Callable[[Pointer, int], Ints]  # from a block, the sixteen codes from this place on
 
 
 @inline
 def put16(out: Pointer, offset: int, value: int) -> None:
     out[offset] = value & 0xFF
     out[offset + 1] = (value >> 8) & 0xFF
+
+
+@inline
+def get16(block: Pointer, offset: int) -> int:
+    return block[offset] | (block[offset + 1] << 8)  # type: ignore[no-any-return]
 
 
 @inline
@@ -38,8 +32,56 @@ def put_lane16(out: Pointer, offset: int, values: Ints, index: int) -> None:
     put16(out, offset, lane(values, index))
 
 
-@inline
-def pack_fifth_bits(out: Pointer, offset: int, codes: Pointer) -> None:
-    """Bit 4 of 32 codes, as one little-endian word."""
-    put16(out, offset, mask_bits(load(codes, 0) > 15))
-    put16(out, offset + 2, mask_bits(load(codes, WIDTH) > 15))
+def _putting(field: Field, count: int) -> Put:
+    offset, bits, run, skip = field
+    layers, mask = 8 // bits, (1 << bits) - 1
+
+    def put_bits(block: Pointer, codes: Pointer) -> None:
+        for at in range(0, count, WIDTH):
+            put16(block, offset + at // 8, mask_bits((load(codes, at) >> skip) > 0))
+
+    def put(block: Pointer, codes: Pointer) -> None:
+        for first in range(0, count, run * layers):
+            for at in range(0, run, WIDTH):
+                byte = ints(0)
+                for layer in range(layers):
+                    part = (load(codes, first + layer * run + at) >> skip) & mask
+                    byte |= part << (layer * bits)
+                store(block, offset + first // layers + at, byte)
+
+    return inline(put_bits if run == 1 else put)
+
+
+def _getting(field: Field) -> Get:
+    offset, bits, run, skip = field
+    span, mask = run * 8 // bits, (1 << bits) - 1
+
+    def get_bits(block: Pointer, at: int) -> Ints:
+        return ((ints(get16(block, offset + at // 8)) >> lane_numbers(0)) & 1) << skip
+
+    def get(block: Pointer, at: int) -> Ints:
+        layer = at % span // run
+        return ((load(block, offset + at // span * run + at % run) >> (layer * bits)) & mask) << skip
+
+    return inline(get_bits if run == 1 else get)
+
+
+def putting_codes(dtype: DType) -> Put:
+    _, _, low, high = BLOCKS[dtype]
+    if high is None:
+        return _putting(low, dtype.block)
+    put_low, put_high = _putting(low, dtype.block), _putting(high, dtype.block)
+
+    def put(block: Pointer, codes: Pointer) -> None:
+        put_low(block, codes)
+        put_high(block, codes)
+
+    return inline(put)
+
+
+def getting_codes(dtype: DType) -> Get:
+    _, _, low, high = BLOCKS[dtype]
+    if high is None:
+        return _getting(low)
+    get_low, get_high = _getting(low), _getting(high)
+    return inline(lambda block, at: get_low(block, at) | get_high(block, at))

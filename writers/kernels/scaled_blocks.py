@@ -25,7 +25,7 @@ from writers.kernels.lanes import (
     store,
     truncate,
 )
-from writers.kernels.packing import nibbles, pack, put16
+from writers.kernels.packing import nibbles, put16, putting_codes
 from writers.kernels.search import (
     Extent,
     Nearest,
@@ -48,13 +48,11 @@ BIAS = 32  # a 6-bit multiple is stored with this added
 
 
 @inline
-def _pack_q3_k(out: Pointer, d: int, multiples: Pointer, codes: Pointer) -> None:
+def _pack_q3_k(out: Pointer, d: int, multiples: Pointer) -> None:
     """
     0               32                  96                    104                 108  110
     | codes' bit 2  | codes' bits 0, 1  | multiples' bits 0-3 | their bits 4, 5   | d  |
     """
-    pack(out, 0, codes, 256, 1, 32, 2)
-    pack(out, 32, codes, 256, 2, 32, 0)
     for j in range(8):
         out[96 + j] = nibbles(multiples[j] + BIAS, multiples[j + 8] + BIAS)
     for j in range(4):
@@ -66,13 +64,11 @@ def _pack_q3_k(out: Pointer, d: int, multiples: Pointer, codes: Pointer) -> None
 
 
 @inline
-def _pack_q6_k(out: Pointer, d: int, multiples: Pointer, codes: Pointer) -> None:
+def _pack_q6_k(out: Pointer, d: int, multiples: Pointer) -> None:
     """
     0                  128                 192               208  210
     | codes' bits 0-3  | codes' bits 4, 5  | multiples, i8   | d  |
     """
-    pack(out, 0, codes, 256, 4, 64, 0)
-    pack(out, 128, codes, 256, 2, 32, 4)
     store(out, 192, load(multiples, 0))
     put16(out, 208, d)
 
@@ -96,13 +92,14 @@ def _as_found(tile: Tile, importance: Pointer, gridded: Floats, found: Parameter
 
 def encoder(dtype: DType, weighted: bool, search_again: Callable[..., Parameters] = _as_found) -> Kernel:
     """Without a second search, it gives up at the first block on a grid."""
-    length, middle, lowest, pack_block = FORMATS[dtype]
+    length, middle, lowest, pack_scales = FORMATS[dtype]
     size, groups = dtype.block_nbytes, 256 // length
     reaches, steps = REACHES[dtype, weighted], STEPS[dtype, weighted]
     nearest = uniform(-middle, middle - 1)
     code_of = inline(lambda t: nearest(t) + middle)
 
     first_scale = _unfitted if (dtype, weighted) in UNFITTED else fit_scale
+    put_codes = putting_codes(dtype)
     gives_up = search_again is _as_found
 
     def encode(source: Pointer, out: Pointer, importance: Pointer) -> bool:
@@ -125,7 +122,8 @@ def encoder(dtype: DType, weighted: bool, search_again: Callable[..., Parameters
             store(multiples, 0, truncate(multiple))
             for group in range(0, WIDTH, groups):
                 block = advance(out, (first + group * length) // 256 * size)
-                pack_block(block, lane(d_bits, group), advance(multiples, group), advance(codes, group * length))
+                pack_scales(block, lane(d_bits, group), advance(multiples, group))
+                put_codes(block, advance(codes, group * length))
         return True
 
     return by_tiles(dtype, encode)

@@ -31,7 +31,7 @@ from writers.kernels.lanes import (
     truncate,
     where,
 )
-from writers.kernels.packing import nibbles, pack, put16
+from writers.kernels.packing import nibbles, put16, putting_codes
 from writers.kernels.search import (
     Line,
     Margins,
@@ -54,13 +54,12 @@ Parameters = tuple[Floats, Floats, Floats, Floats]  # d, m, a, b
 
 
 @inline
-def _pack_q2_k(out: Pointer, d: int, m: int, a: Pointer, b: Pointer, codes: Pointer) -> None:
+def _pack_q2_k(out: Pointer, d: int, m: int, a: Pointer, b: Pointer) -> None:
     """
     0                        16       80   82   84
     | a and b, a byte each   | codes  | d  | m  |
     """
     store(out, 0, load(a, 0) | (load(b, 0) << 4))
-    pack(out, 16, codes, 256, 2, 32, 0)
     put16(out, 80, d)
     put16(out, 82, m)
 
@@ -85,19 +84,6 @@ def _pack_head(out: Pointer, d: int, m: int, a: Pointer, b: Pointer) -> None:
 
 
 @inline
-def _pack_q4_k(out: Pointer, d: int, m: int, a: Pointer, b: Pointer, codes: Pointer) -> None:
-    _pack_head(out, d, m, a, b)
-    pack(out, 16, codes, 256, 4, 32, 0)
-
-
-@inline
-def _pack_q5_k(out: Pointer, d: int, m: int, a: Pointer, b: Pointer, codes: Pointer) -> None:
-    _pack_head(out, d, m, a, b)
-    pack(out, 16, codes, 256, 1, 32, 4)
-    pack(out, 48, codes, 256, 4, 32, 0)
-
-
-@inline
 def fit_pair(
     tile: Tile, nearest: Nearest, line: Line, d: Floats, m: Floats, most: float, steps: Margins
 ) -> tuple[Floats, Floats]:
@@ -118,8 +104,8 @@ def fit_pair(
 # Values in a group, the highest code, the highest a and b, the packing.
 FORMATS = {
     DType.Q2_K: (16, 3.0, 15.0, _pack_q2_k),
-    DType.Q4_K: (32, 15.0, 63.0, _pack_q4_k),
-    DType.Q5_K: (32, 31.0, 63.0, _pack_q5_k),
+    DType.Q4_K: (32, 15.0, 63.0, _pack_head),
+    DType.Q5_K: (32, 31.0, 63.0, _pack_head),
 }
 
 
@@ -130,11 +116,12 @@ def _as_found(tile: Tile, importance: Pointer, gridded: Floats, found: Parameter
 
 def encoder(dtype: DType, weighted: bool, search_again: Callable[..., Parameters] = _as_found) -> Kernel:
     """Without a second search, it gives up at the first block on a grid."""
-    length, top, most, pack_block = FORMATS[dtype]
+    length, top, most, pack_scales = FORMATS[dtype]
     size, groups, margins = dtype.block_nbytes, 256 // length, MARGINS[dtype, weighted]
     steps = PAIR_STEPS[dtype, weighted]
     nearest, nearest_in_range = uniform(0.0, top), nearest_within(margins, top)
 
+    put_codes = putting_codes(dtype)
     gives_up = search_again is _as_found
 
     def encode(source: Pointer, out: Pointer, importance: Pointer) -> bool:
@@ -158,14 +145,10 @@ def encoder(dtype: DType, weighted: bool, search_again: Callable[..., Parameters
             store(pairs, 0, truncate(a))
             store(pairs, WIDTH, truncate(b))
             for group in range(0, WIDTH, groups):
-                pack_block(
-                    advance(out, (first + group * length) // 256 * size),
-                    lane(d_bits, group),
-                    lane(m_bits, group),
-                    advance(pairs, group),
-                    advance(pairs, WIDTH + group),
-                    advance(codes, group * length),
-                )
+                block = advance(out, (first + group * length) // 256 * size)
+                own_pairs = advance(pairs, group), advance(pairs, WIDTH + group)
+                pack_scales(block, lane(d_bits, group), lane(m_bits, group), own_pairs[0], own_pairs[1])
+                put_codes(block, advance(codes, group * length))
         return True
 
     return by_tiles(dtype, encode)

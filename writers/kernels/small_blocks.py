@@ -18,7 +18,7 @@ from writers.kernels.lanes import (
     minimum,
     where,
 )
-from writers.kernels.packing import pack, pack_fifth_bits, put_lane16
+from writers.kernels.packing import put_lane16, putting_codes
 from writers.kernels.search import (
     Extent,
     Line,
@@ -43,6 +43,7 @@ def scaled(dtype: DType, weighted: bool) -> Kernel:
     middle = 16.0 if has_fifth else 8.0
     nearest = uniform(-middle, middle - 1)
     code_of = inline(lambda t: nearest(t) + middle)
+    put_codes = putting_codes(dtype)
 
     def encode(source: Pointer, out: Pointer, importance: Pointer) -> bool:
         tile, codes = Tile(float_rows(32), float_rows(32), 32, weighted), int_rows(32)
@@ -54,9 +55,7 @@ def scaled(dtype: DType, weighted: bool) -> Kernel:
         for block in range(WIDTH):
             at, own = block * size, advance(codes, block * 32)
             put_lane16(out, at, d_bits, block)
-            if has_fifth:
-                pack_fifth_bits(out, at + 2, own)
-            pack(out, at + size - 16, own, 32, 4, 16, 0)
+            put_codes(advance(out, at), own)
         return True
 
     return by_tiles(dtype, encode)
@@ -76,6 +75,7 @@ def shifted(dtype: DType, weighted: bool) -> Kernel:
     size, margins, has_fifth = dtype.block_nbytes, MARGINS[dtype, weighted], dtype is DType.Q5_1
     top = 31.0 if has_fifth else 15.0
     nearest, nearest_in_range = uniform(0.0, top), nearest_within(margins, top)
+    put_codes = putting_codes(dtype)
 
     def encode(source: Pointer, out: Pointer, importance: Pointer) -> bool:
         tile, codes = Tile(float_rows(32), float_rows(32), 32, weighted), int_rows(32)
@@ -93,9 +93,7 @@ def shifted(dtype: DType, weighted: bool) -> Kernel:
             at, own = block * size, advance(codes, block * 32)
             put_lane16(out, at, d_bits, block)
             put_lane16(out, at + 2, m_bits, block)
-            if has_fifth:
-                pack_fifth_bits(out, at + 4, own)
-            pack(out, at + size - 16, own, 32, 4, 16, 0)
+            put_codes(advance(out, at), own)
         return True
 
     return by_tiles(dtype, encode)

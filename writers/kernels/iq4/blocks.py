@@ -22,7 +22,7 @@ from writers.kernels.lanes import (
     truncate,
     where,
 )
-from writers.kernels.packing import nibbles, pack, put16, put_lane16
+from writers.kernels.packing import nibbles, put16, put_lane16, putting_codes
 from writers.kernels.search import Tile, as_half, fill, fit_multiple, scale_unit, write_codes
 from writers.kernels.tiles import Kernel, by_tiles
 from writers.kernels.tuning import IQ4_FEWEST_MULTIPLES, IQ4_STEPS
@@ -34,7 +34,7 @@ LOWEST = -32.0  # of the multiples
 
 
 def nl(dtype: DType, weighted: bool) -> Kernel:
-    size = dtype.block_nbytes
+    size, put_codes = dtype.block_nbytes, putting_codes(dtype)
 
     def encode(source: Pointer, out: Pointer, importance: Pointer) -> bool:
         tile, codes = Tile(float_rows(32), float_rows(32), LENGTH, weighted), int_rows(32)
@@ -48,14 +48,14 @@ def nl(dtype: DType, weighted: bool) -> Kernel:
         for block in range(WIDTH):
             at = block * size
             put_lane16(out, at, d_bits, block)
-            pack(out, at + 2, advance(codes, block * LENGTH), LENGTH, 4, 16, 0)
+            put_codes(advance(out, at), advance(codes, block * LENGTH))
         return True
 
     return by_tiles(dtype, encode)
 
 
 @inline
-def _pack_xs(out: Pointer, d: int, multiples: Pointer, codes: Pointer) -> None:
+def _pack_xs(out: Pointer, d: int, multiples: Pointer) -> None:
     """
     0    2                       4                 8        136
     | d  | multiples' bits 4, 5  | their bits 0-3  | codes  |
@@ -67,7 +67,6 @@ def _pack_xs(out: Pointer, d: int, multiples: Pointer, codes: Pointer) -> None:
     put16(out, 2, tops)
     for j in range(4):
         out[4 + j] = nibbles(multiples[2 * j] + BIAS, multiples[2 * j + 1] + BIAS)
-    pack(out, 8, codes, 256, 4, 16, 0)
 
 
 @inline
@@ -81,7 +80,7 @@ def _multiples(tile: Tile, trials: Trials, scale: Floats, d: Floats) -> Floats:
 
 
 def xs(dtype: DType, weighted: bool) -> Kernel:
-    size = dtype.block_nbytes
+    size, put_codes = dtype.block_nbytes, putting_codes(dtype)
 
     def encode(source: Pointer, out: Pointer, importance: Pointer) -> bool:
         tile, codes = Tile(float_rows(32), float_rows(32), LENGTH, weighted), int_rows(32)
@@ -97,7 +96,8 @@ def xs(dtype: DType, weighted: bool) -> Kernel:
         store(multiples, 0, truncate(multiple))
         for group in range(0, WIDTH, GROUPS):
             block = advance(out, group * LENGTH // 256 * size)
-            _pack_xs(block, lane(d_bits, group), advance(multiples, group), advance(codes, group * LENGTH))
+            _pack_xs(block, lane(d_bits, group), advance(multiples, group))
+            put_codes(block, advance(codes, group * LENGTH))
         return True
 
     return by_tiles(dtype, encode)

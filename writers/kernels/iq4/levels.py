@@ -5,16 +5,17 @@ from collections.abc import Sequence
 
 from writers.kernels.compiler.instructions import permute_width
 from writers.kernels.lanes import Floats, floats, fma, inline, look_up, truncate, where
+from writers.kernels.layouts import IQ4
 from writers.kernels.search import Nearest, uniform
 
-LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
+LEVELS = IQ4.table
 EDGES = tuple((low + high) / 2 for low, high in itertools.pairwise(LEVELS))
 # Fifteen even buckets of this width hold one edge each. The outer two have no outer end.
 BUCKET, MIDDLE_OF_FIRST = 13.5, -101.75
 _bucket_of = uniform(0.0, 14.0)
 
 
-def _staircase(results: Sequence[int], edges: Sequence[float]) -> Nearest:
+def _staircase(results: Sequence[float], edges: Sequence[float]) -> Nearest:
     """A tree of comparisons, with no branch and no table to look up."""
     half = len(results) // 2
     edge, low, high = edges[half - 1], float(results[0]), float(results[-1])

@@ -84,9 +84,9 @@ def _encode_run(run: Pointer, inverse: Floats, codes: Pointer) -> Ints:
     _fill_levels(from_e4m3(best), levels)
     for at in range(0, RUN, WIDTH):
         store(groups, at, from_bits(_to_code(load(groups, at), levels)))  # only floats can be transposed
-    transpose(groups, WIDTH, run)
+    transpose(groups, WIDTH, levels)
     for at in range(0, RUN, WIDTH):
-        store(codes, at, bits_of(load(run, at)))
+        store(codes, at, bits_of(load(levels, at)))
     return best
 
 
