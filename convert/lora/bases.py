@@ -6,7 +6,7 @@ from typing import NamedTuple
 from convert.lora.adapter import Adapter
 from convert.lora.keys import address_of
 from convert.models.diffusers import aura_flow, flux, hunyuan_video, ltx, lumina, sd3, unet, wan
-from convert.models.name_table import Table, Translation
+from convert.models.name_table import NameTable, Translation
 
 
 class Base(NamedTuple):
@@ -17,7 +17,7 @@ class Base(NamedTuple):
     pattern: str
     inputs: tuple[int, ...] = ()  # the sizes that those modules may take in
     diffusers_class: str | None = None  # as PEFT's configuration names it, which settles the matter
-    once_loaded: Table = Table()  # from the original names to those that a LoRA must have
+    once_loaded: NameTable = NameTable()  # from the original names to those that a LoRA must have
 
     @property
     def kohya_loads(self) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from convert.lora.adapter import Adapter
 from convert.lora.bases import base_of
 from convert.lora.keys import Address, address_of, is_pefts
-from convert.models.name_table import Fuse, Match, Table
+from convert.models.name_table import Fuse, Match, NameTable
 
 MODEL_PREFIX = "diffusion_model."
 DIFFUSERS_PREFIX = "transformer."
@@ -45,12 +45,12 @@ class Speller:
     def __init__(self, adapter: Adapter) -> None:
         self.base = base_of(adapter)
         translation = self.base.translation if self.base else None
-        self._once_loaded = self.base.once_loaded if self.base else Table()
+        self._once_loaded = self.base.once_loaded if self.base else NameTable()
         self._before_loading = self._once_loaded.reversed()
         known = {*_INNER_WORDS, *self._once_loaded.words, *(translation({}).words if translation else ())}
         longest_first = sorted(known, key=len, reverse=True)
         self._words = re.compile("|".join([*(f"{re.escape(word)}(?![^_])" for word in longest_first), "[^_]+"]))
-        self._table = translation(self._shapes(adapter)) if translation else Table()
+        self._table = translation(self._shapes(adapter)) if translation else NameTable()
         self._back = self._table.reversed()
 
     def _shapes(self, adapter: Adapter) -> dict[str, tuple[int, ...]]:

@@ -94,10 +94,9 @@ def _can_fuse(patches: Sequence[Patch]) -> bool:
 
 def _row_counts(row: Fuse, pieces: Mapping[int, Patch]) -> list[int]:
     """Of every piece, also of those that the LoRA leaves alone."""
-    shares = row.shares or (1,) * len(row.pieces)
     index, known = next(iter(pieces.items()))
-    unit = known.shape[0] // shares[index]
-    return [pieces[at].shape[0] if at in pieces else unit * share for at, share in enumerate(shares)]
+    unit = known.shape[0] // row.shares[index]
+    return [pieces[at].shape[0] if at in pieces else unit * share for at, share in enumerate(row.shares)]
 
 
 def _fused_difference(module: str, row: Fuse, pieces: Mapping[int, Patch]) -> Iterator[Weight]:

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 from convert.lora.adapter import Patch
 from convert.lora.keys import address_of
 from convert.models.diffusers.hunyuan_video import ONCE_LOADED
-from convert.models.name_table import Fuse, Rename, Reshape, Split, Swap, Table
+from convert.models.name_table import Fuse, NameTable, Rename, Reshape, Split, Swap
 from convert.models.parts import DIFFUSION
 from convert.models.recognise import recognise
 from convert.weights import Draft, Weight
@@ -38,7 +38,7 @@ def _whole(weight: Weight) -> Rows:
     return Rows(weight.name, 0, weight.shape[0])
 
 
-def _respelled(weights: Mapping[str, Weight], table: Table) -> Iterator[tuple[str, Site]]:
+def _respelled(weights: Mapping[str, Weight], table: NameTable) -> Iterator[tuple[str, Site]]:
     """The model's tensors as they would be after the table."""
     pieces: dict[tuple[str, int], dict[int, Rows]] = defaultdict(dict)
     for name, weight in weights.items():
@@ -52,9 +52,8 @@ def _respelled(weights: Mapping[str, Weight], table: Table) -> Iterator[tuple[st
                 half = rows.length // 2
                 yield match.names[0], (Rows(rows.name, half, rows.length - half), Rows(rows.name, 0, half))
             case Fuse() as row:
-                pieces[match.names[0], len(row.pieces)][match.piece] = rows
-            case Split() as row:
-                shares = row.shares or (1,) * len(row.pieces)
+                pieces[match.names[0], len(row.old)][match.piece] = rows
+            case Split(shares=shares):
                 unit = rows.length // sum(shares)
                 for index, piece in enumerate(match.names):
                     yield piece, (Rows(rows.name, unit * sum(shares[:index]), unit * shares[index]),)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from readers.tensors.tensor import Shape
 
 Names = tuple[str, ...]
+Shapes = Mapping[str, Shape]
 
 
 def plain(*layers: str) -> Names:

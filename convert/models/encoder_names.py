@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from convert.models.name_table import Rename, Split, Table, Transpose, kept, within
+from convert.models.name_table import NameTable, Rename, Split, Transpose, kept, within
 from convert.models.parts import TOKENIZERS
 from readers.tensors.tensor import Shape
 
@@ -16,14 +16,14 @@ def _apart(fused: str) -> list[Split]:
     return [Split(fused.format(leaf), tuple(f"{name}.{leaf}" for name in _QKV)) for leaf in ("weight", "bias")]
 
 
-def headless_clip(shapes: Mapping[str, Shape]) -> Table:
+def headless_clip(shapes: Mapping[str, Shape]) -> NameTable:
     """transformers 5 leaves out the level `text_model`."""
     modules = ("embeddings", "encoder", "final_layer_norm")
-    return Table(*(Rename(name, f"text_model.{name}") for name in modules), *kept("text_projection", "logit_scale"))
+    return NameTable(*(Rename(name, f"text_model.{name}") for name in modules), *kept("text_projection", "logit_scale"))
 
 
-def open_clip(shapes: Mapping[str, Shape]) -> Table:
-    return Table(
+def open_clip(shapes: Mapping[str, Shape]) -> NameTable:
+    return NameTable(
         Rename("token_embedding", "text_model.embeddings.token_embedding"),
         Rename("positional_embedding", "text_model.embeddings.position_embedding.weight"),
         Rename("ln_final", "text_model.final_layer_norm"),
@@ -44,9 +44,9 @@ def open_clip(shapes: Mapping[str, Shape]) -> Table:
     )
 
 
-def fused_clip(shapes: Mapping[str, Shape]) -> Table:
+def fused_clip(shapes: Mapping[str, Shape]) -> NameTable:
     """OpenCLIP's tensors under transformers' names, as stable-diffusion.cpp and our first release write them."""
-    return Table(
+    return NameTable(
         *within(_CLIP_LAYER, _CLIP_LAYER, *_apart("self_attn.in_proj.{}")),
         Transpose("text_model.text_projection", "text_projection.weight"),
         *kept("text_model", "transformer.text_model"),
@@ -54,8 +54,8 @@ def fused_clip(shapes: Mapping[str, Shape]) -> Table:
     )
 
 
-def wan_t5(shapes: Mapping[str, Shape]) -> Table:
-    return Table(
+def wan_t5(shapes: Mapping[str, Shape]) -> NameTable:
+    return NameTable(
         Rename("token_embedding", "shared"),
         Rename("norm", "encoder.final_layer_norm"),
         *within(
@@ -77,12 +77,12 @@ def wan_t5(shapes: Mapping[str, Shape]) -> Table:
 OTHER_HOMES = ("", "model.language_model.", "language_model.", "language_model.model.")
 
 
-def language_model(shapes: Mapping[str, Shape]) -> Table:
+def language_model(shapes: Mapping[str, Shape]) -> NameTable:
     # ComfyUI knows Qwen3-VL by its eyes being under `model`, and wants all others' at the top.
     eyes = "model.visual" if any("visual.deepstack_merger_list." in name for name in shapes) else "visual"
     is_gemma = any(".post_feedforward_layernorm." in name for name in shapes)
     tower = "vision_model" if is_gemma else "vision_tower"
-    return Table(
+    return NameTable(
         *(Rename(home + name, f"model.{name}") for home in OTHER_HOMES for name in ("embed_tokens", "layers", "norm")),
         *(Rename(f"{home}lm_head", "lm_head") for home in ("", "language_model.")),
         *(
@@ -100,7 +100,7 @@ def language_model(shapes: Mapping[str, Shape]) -> Table:
 
 
 # llama.cpp's names.
-LLAMA_CPP_T5 = Table(
+LLAMA_CPP_T5 = NameTable(
     Rename("token_embd", "shared"),
     Rename("enc.output_norm", "encoder.final_layer_norm"),
     *within(
@@ -118,7 +118,7 @@ LLAMA_CPP_T5 = Table(
         Rename("ffn_down", "1.DenseReluDense.wo"),
     ),
 )
-LLAMA_CPP_LLM = Table(
+LLAMA_CPP_LLM = NameTable(
     Rename("token_embd", "model.embed_tokens"),
     Rename("output_norm", "model.norm"),
     Rename("output", "lm_head"),
@@ -138,7 +138,7 @@ LLAMA_CPP_LLM = Table(
         Rename("ffn_down", "mlp.down_proj"),
     ),
 )
-LLAMA_CPP_GEMMA = Table(
+LLAMA_CPP_GEMMA = NameTable(
     *LLAMA_CPP_LLM.rows,
     *within(
         "blk.{}",

@@ -9,7 +9,7 @@ from convert.models import encoder_names
 from convert.models.anatomy import Census
 from convert.models.families import COMPONENTS, LLAMA_CPP
 from convert.models.family import Family
-from convert.models.name_table import Fuse, Table, Transpose
+from convert.models.name_table import Fuse, NameTable, Transpose
 from convert.models.parts import SETTINGS
 from convert.models.recognise import Model, recognise
 from readers.tensors.tensor import Shape
@@ -17,7 +17,7 @@ from readers.tensors.tensor import Shape
 Shapes = Mapping[str, Shape]
 
 
-def _translated(shapes: Shapes, table: Table) -> dict[str, Shape]:
+def _translated(shapes: Shapes, table: NameTable) -> dict[str, Shape]:
     """A fused tensor is there only if all its pieces are. The sizes are those that anatomies measure, no others."""
     found: dict[str, Shape] = {}
     pieces: Counter[str] = Counter()
@@ -25,7 +25,7 @@ def _translated(shapes: Shapes, table: Table) -> dict[str, Shape]:
         match = table.match(name)
         if match and isinstance(match.row, Fuse):
             pieces[match.names[0]] += 1
-            if pieces[match.names[0]] < len(match.row.pieces):
+            if pieces[match.names[0]] < len(match.row.old):
                 continue
         is_transposed = match and isinstance(match.row, Transpose)
         found |= dict.fromkeys(match.names if match else (name,), shape[::-1] if is_transposed else shape)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from convert.models.name_table import Fuse, Match, Reshape, Split, Swap, Table, Transpose
+from convert.models.name_table import Fuse, Match, NameTable, Reshape, Split, Swap, Transpose
 from convert.models.parts import DIFFUSION, SETTINGS
 from convert.remarks import Caution, Note
 from convert.weights import Draft, Weight
@@ -48,10 +48,9 @@ def _fused(pieces: Sequence[Weight], name: str) -> Weight:
 
 def _row_counts(weight: Weight, row: Split) -> list[int] | None:
     """How many rows each piece gets, if they divide so."""
-    shares = row.shares or (1,) * len(row.pieces)
-    if not weight.values.count or not weight.shape or weight.shape[0] % sum(shares):
+    if not weight.values.count or not weight.shape or weight.shape[0] % sum(row.shares):
         return None
-    return [weight.shape[0] // sum(shares) * share for share in shares]
+    return [weight.shape[0] // sum(row.shares) * share for share in row.shares]
 
 
 def _split(weight: Weight, row: Split, names: Sequence[str]) -> Iterator[Weight]:
@@ -79,7 +78,7 @@ def _fits(weight: Weight, match: Match, pieces: dict[str, list[Weight]]) -> bool
         case Fuse() as row:
             siblings = pieces[match.names[0]]
             shapes = [sibling.shape for sibling in siblings]
-            return len(siblings) == len(row.pieces) and all(shapes) and len({shape[1:] for shape in shapes}) == 1
+            return len(siblings) == len(row.old) and all(shapes) and len({shape[1:] for shape in shapes}) == 1
         case Split() as row:
             return _row_counts(weight, row) is not None
         case Transpose():
@@ -89,11 +88,11 @@ def _fits(weight: Weight, match: Match, pieces: dict[str, list[Weight]]) -> bool
     return True
 
 
-def _matches(weights: Sequence[Weight], table: Table) -> dict[Weight, Match]:
+def _matches(weights: Sequence[Weight], table: NameTable) -> dict[Weight, Match]:
     return {weight: match for weight in weights if (match := table.match(weight.name))}
 
 
-def obstacle(weights: Sequence[Weight], table: Table) -> str | None:
+def obstacle(weights: Sequence[Weight], table: NameTable) -> str | None:
     """Why not all of these can be translated, if so."""
     own_names = (weight.name for weight in weights if not weight.is_marker and weight.name not in SETTINGS)
     if unknown := table.uncovered(own_names):
@@ -105,7 +104,7 @@ def obstacle(weights: Sequence[Weight], table: Table) -> str | None:
     return None
 
 
-def by_table(weights: Sequence[Weight], table: Table) -> Iterator[Weight]:
+def by_table(weights: Sequence[Weight], table: NameTable) -> Iterator[Weight]:
     """For weights that have no `obstacle`."""
     matches = _matches(weights, table)
     pieces = _pieces(matches)

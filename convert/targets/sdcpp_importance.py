@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from convert.models import encoder_names
 from convert.models.families import HUNYUAN_VIDEO
-from convert.models.name_table import Rename, Table, within
+from convert.models.name_table import NameTable, Rename, within
 from convert.models.parts import DIFFUSION, PARTS
 from convert.weights import Draft
 
-_CLIP = Table(
+_CLIP = NameTable(
     *encoder_names.open_clip({}).rows,
     *encoder_names.headless_clip({}).rows,
     Rename("transformer.resblocks.{}.attn.in_proj_weight", "text_model.encoder.layers.{}.self_attn.in_proj.weight"),
@@ -33,7 +33,7 @@ def _mlp(name: str) -> tuple[Rename, ...]:
 
 _REFINER = "txt_in.individual_token_refiner.blocks.{}"
 # It runs HunyuanVideo on Flux's modules.
-_HUNYUAN_VIDEO = Table(
+_HUNYUAN_VIDEO = NameTable(
     *within(
         "double_blocks.{}",
         "double_blocks.{}",

@@ -1,7 +1,7 @@
 """AuraFlow, and Pony 7."""
 
 from convert.models.diffusers.common import Shapes, embedder
-from convert.models.name_table import Rename, Row, Swap, Table, kept, within
+from convert.models.name_table import NameTable, Rename, Row, Swap, kept, within
 
 _FEED_FORWARD = Rename("linear_1", "c_fc1"), Rename("linear_2", "c_fc2"), Rename("out_projection", "c_proj")
 _OWN = "to_q", "to_k", "to_v", "to_out.0"
@@ -12,8 +12,8 @@ def _attention(projections: tuple[str, ...], stream: str) -> list[Row]:
     return [Rename(f"attn.{old}", f"attn.{stream}{new}") for old, new in zip(projections, "qkvo", strict=True)]
 
 
-def aura_flow(shapes: Shapes) -> Table:
-    return Table(
+def aura_flow(shapes: Shapes) -> NameTable:
+    return NameTable(
         *kept("register_tokens"),
         Rename("pos_embed.pos_embed", "positional_encoding"),
         Rename("pos_embed.proj", "init_x_linear"),

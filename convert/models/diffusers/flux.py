@@ -1,7 +1,7 @@
 """Flux 1 and 2, and the models built of their blocks: LongCat and Chroma."""
 
 from convert.models.diffusers.common import ADDED_QKV, FINAL_LAYER, QKV, Shapes, embedder, feed_forward
-from convert.models.name_table import Fuse, Rename, Row, Table, kept, within
+from convert.models.name_table import Fuse, NameTable, Rename, Row, kept, within
 
 _DOUBLE = "transformer_blocks.{}", "double_blocks.{}"
 _SINGLE = "single_transformer_blocks.{}", "single_blocks.{}"
@@ -39,8 +39,8 @@ def _embedder(old: str, new: str) -> list[Row]:
     return embedder(old, new, "in_layer", "out_layer")
 
 
-def flux1(shapes: Shapes) -> Table:
-    return Table(
+def flux1(shapes: Shapes) -> NameTable:
+    return NameTable(
         *_embedder("time_text_embed.timestep_embedder", "time_in"),
         *_embedder("time_text_embed.text_embedder", "vector_in"),
         *_embedder("time_text_embed.guidance_embedder", "guidance_in"),
@@ -51,19 +51,19 @@ def flux1(shapes: Shapes) -> Table:
     )
 
 
-def longcat(shapes: Shapes) -> Table:
+def longcat(shapes: Shapes) -> NameTable:
     time = _embedder("time_embed.timestep_embedder", "time_in")
-    return Table(*time, *_INPUTS, *_FLUX1_BLOCKS, *_FLUX1_MODULATIONS, *FINAL_LAYER)
+    return NameTable(*time, *_INPUTS, *_FLUX1_BLOCKS, *_FLUX1_MODULATIONS, *FINAL_LAYER)
 
 
-def chroma(shapes: Shapes) -> Table:
+def chroma(shapes: Shapes) -> NameTable:
     """One small network gives every block's modulation."""
     guidance = (
         *kept("in_proj", "out_proj"),
         *_embedder("layers.{}", "layers.{}"),
         Rename("norms.{}.weight", "norms.{}.scale"),
     )
-    return Table(
+    return NameTable(
         *within("distilled_guidance_layer", "distilled_guidance_layer", *guidance),
         *_INPUTS,
         *_FLUX1_BLOCKS,
@@ -71,9 +71,9 @@ def chroma(shapes: Shapes) -> Table:
     )
 
 
-def flux2(shapes: Shapes) -> Table:
+def flux2(shapes: Shapes) -> NameTable:
     modulations = "double_stream_modulation_img", "double_stream_modulation_txt", "single_stream_modulation"
-    return Table(
+    return NameTable(
         *_embedder("time_guidance_embed.timestep_embedder", "time_in"),
         *_embedder("time_guidance_embed.guidance_embedder", "guidance_in"),
         *(Rename(f"{name}.linear", f"{name}.lin") for name in modulations),

@@ -1,7 +1,7 @@
 """HunyuanVideo, in its first version."""
 
 from convert.models.diffusers.common import ADDED_QKV, FINAL_LAYER, QKV, Shapes, embedder, feed_forward
-from convert.models.name_table import Fuse, Rename, Table, kept, within
+from convert.models.name_table import Fuse, NameTable, Rename, kept, within
 
 _TEXT_REFINER = (
     Rename("proj_in", "input_embedder"),
@@ -19,7 +19,7 @@ _TEXT_REFINER = (
 )
 
 # The loaders rename these as they build the model, and ComfyUI finds a LoRA's layers only under the new names.
-ONCE_LOADED = Table(
+ONCE_LOADED = NameTable(
     *(
         Rename(f"{module}.mlp.{number}", f"{module}.{layer}")
         for module in ("time_in", "time_r_in", "guidance_in", "txt_in.t_embedder")
@@ -29,8 +29,8 @@ ONCE_LOADED = Table(
 )
 
 
-def hunyuan_video(shapes: Shapes) -> Table:
-    return Table(
+def hunyuan_video(shapes: Shapes) -> NameTable:
+    return NameTable(
         Rename("x_embedder.proj", "img_in.proj"),
         *within("context_embedder", "txt_in", *_TEXT_REFINER),
         *embedder("time_text_embed.timestep_embedder", "time_in.mlp"),

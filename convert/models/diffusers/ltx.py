@@ -1,13 +1,13 @@
 """LTX-Video, before LTX-2."""
 
 from convert.models.diffusers.common import Shapes
-from convert.models.name_table import Rename, Table, kept, within
+from convert.models.name_table import NameTable, Rename, kept, within
 
 _ATTENTION = *kept("to_q", "to_k", "to_v", "to_out"), Rename("norm_q", "q_norm"), Rename("norm_k", "k_norm")
 
 
-def ltx(shapes: Shapes) -> Table:
-    return Table(
+def ltx(shapes: Shapes) -> NameTable:
+    return NameTable(
         Rename("proj_in", "patchify_proj"),
         Rename("time_embed", "adaln_single"),
         *within(

@@ -3,7 +3,7 @@
 import math
 
 from convert.models.diffusers.common import Shapes, embedder
-from convert.models.name_table import Fuse, Rename, Row, Table, kept, within
+from convert.models.name_table import Fuse, NameTable, Rename, Row, kept, within
 
 _STACKS = ("noise_refiner.{}", "context_refiner.{}", "layers.{}")
 
@@ -30,7 +30,7 @@ def _attention(old: str, shapes: Shapes) -> list[Row]:
     )
 
 
-def lumina2(shapes: Shapes) -> Table:
+def lumina2(shapes: Shapes) -> NameTable:
     block = (
         *_attention("attn", shapes),
         *(Rename(f"feed_forward.linear_{number}", f"feed_forward.w{number}") for number in (1, 2, 3)),
@@ -39,7 +39,7 @@ def lumina2(shapes: Shapes) -> Table:
     )
     modulated = *block, Rename("norm1.norm", "attention_norm1"), Rename("norm1.linear", "adaLN_modulation.1")
     noise, context, main = _STACKS
-    return Table(
+    return NameTable(
         *kept("x_embedder"),
         *embedder("time_caption_embed.timestep_embedder", "t_embedder.mlp"),
         Rename("time_caption_embed.caption_embedder", "cap_embedder"),
@@ -51,10 +51,10 @@ def lumina2(shapes: Shapes) -> Table:
     )
 
 
-def z_image(shapes: Shapes) -> Table:
+def z_image(shapes: Shapes) -> NameTable:
     norms = "attention_norm1", "attention_norm2", "ffn_norm1", "ffn_norm2"
     block = *_attention("attention", shapes), *kept("feed_forward", "adaLN_modulation", *norms)
-    return Table(
+    return NameTable(
         # diffusers has room for several patch sizes. The released models have 2 by 2 pixels of 1 frame.
         Rename("all_x_embedder.2-1", "x_embedder"),
         Rename("all_final_layer.2-1", "final_layer"),

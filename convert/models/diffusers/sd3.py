@@ -1,7 +1,7 @@
 """Stable Diffusion 3 and 3.5."""
 
 from convert.models.diffusers.common import ADDED_QKV, FINAL_LAYER, Shapes, embedder, feed_forward, numbers
-from convert.models.name_table import Fuse, Rename, Row, Swap, Table, kept, within
+from convert.models.name_table import Fuse, NameTable, Rename, Row, Swap, kept, within
 
 _ATTENTION = (
     Fuse(("to_q", "to_k", "to_v"), "qkv"),
@@ -23,14 +23,14 @@ def _last_block(shapes: Shapes) -> list[Row]:
     patches = "pos_embed.proj.", "x_embedder.proj."
     six_modulations = {6 * shape[0] for name, shape in shapes.items() if shape and name.startswith(patches)}
     for name, shape in shapes.items():
-        is_modulation = name.startswith((swap.old, swap.new))
+        is_modulation = name.startswith(swap.old + swap.new)
         if name.startswith(text_outputs) or (is_modulation and shape and shape[0] in six_modulations):
             return []
     return [swap]
 
 
-def sd3(shapes: Shapes) -> Table:
-    return Table(
+def sd3(shapes: Shapes) -> NameTable:
+    return NameTable(
         Rename("pos_embed.pos_embed", "pos_embed"),
         Rename("pos_embed.proj", "x_embedder.proj"),
         *kept("context_embedder"),

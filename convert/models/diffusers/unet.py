@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from convert.models.diffusers.common import Shapes, embedder, numbers
-from convert.models.name_table import Rename, Row, Table, kept, within
+from convert.models.name_table import NameTable, Rename, Row, kept, within
 
 _RESNET = (
     Rename("norm1", "in_layers.0"),
@@ -69,16 +69,16 @@ def _second_half(depth: _Depth) -> Iterator[Row]:
     yield Rename("conv_out", "out.2")
 
 
-def unet(shapes: Shapes) -> Table:
+def unet(shapes: Shapes) -> NameTable:
     depth = _depth(shapes)
     # Only distilled models have this layer, and the original has no place for it.
-    return Table(*_first_half(depth), *_second_half(depth), *kept("time_embedding.cond_proj"))
+    return NameTable(*_first_half(depth), *_second_half(depth), *kept("time_embedding.cond_proj"))
 
 
-def controlnet(shapes: Shapes) -> Table:
+def controlnet(shapes: Shapes) -> NameTable:
     # The original's hint is one sequence, with an activation after each convolution.
     hint = ["conv_in", *(f"blocks.{number}" for number in range(6)), "conv_out"]
-    return Table(
+    return NameTable(
         *_first_half(_depth(shapes)),
         *(Rename(f"controlnet_cond_embedding.{name}", f"input_hint_block.{2 * at}") for at, name in enumerate(hint)),
         Rename("controlnet_down_blocks.{}", "zero_convs.{}.0"),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from convert.models.diffusers.common import Shapes, embedder, feed_forward
-from convert.models.name_table import Fuse, Rename, Reshape, Row, Table, kept, within
+from convert.models.name_table import Fuse, NameTable, Rename, Reshape, Row, kept, within
 
 _ATTENTION = (
     Rename("to_q", "q"),
@@ -61,9 +61,9 @@ _ANIMATE = (
 )
 
 
-def wan(shapes: Shapes) -> Table:
+def wan(shapes: Shapes) -> NameTable:
     vace_ends = Rename("proj_in", "before_proj"), Rename("proj_out", "after_proj")
-    return Table(
+    return NameTable(
         *kept("patch_embedding", "vace_patch_embedding"),
         *embedder("condition_embedder.time_embedder", "time_embedding"),
         *embedder("condition_embedder.text_embedder", "text_embedding"),

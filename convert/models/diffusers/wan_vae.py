@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from convert.models.diffusers.common import Shapes, numbers
-from convert.models.name_table import Rename, Row, Table, kept, within
+from convert.models.name_table import NameTable, Rename, Row, kept, within
 
 _RESNET = (
     Rename("norm1", "residual.0"),
@@ -42,7 +42,7 @@ def _wan_2_2_half(half: str, way: str, resnets: int) -> Iterator[Row]:
     yield from within(f"{old}.{way}sampler", f"{new}.{resnets}", *_RESAMPLER)
 
 
-def wan_vae(shapes: Shapes) -> Table:
+def wan_vae(shapes: Shapes) -> NameTable:
     has_levels = numbers(
         r"(?:encoder\.down_blocks|decoder\.up(?:_blocks|samples))\.(\d+)\.(?:down|up)sample[rs]\.", shapes
     )
@@ -50,7 +50,7 @@ def wan_vae(shapes: Shapes) -> Table:
         layers = [*_wan_2_2_half("encoder", "down", _RESNETS_DOWN), *_wan_2_2_half("decoder", "up", _RESNETS_UP)]
     else:
         layers = list(_wan_2_1())
-    return Table(
+    return NameTable(
         *within("encoder", "encoder", *_EITHER_HALF),
         *within("decoder", "decoder", *_EITHER_HALF),
         *layers,
