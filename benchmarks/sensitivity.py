@@ -13,7 +13,8 @@ import torch
 from benchmarks.measure import table
 from benchmarks.models import ours
 from benchmarks.subjects import INFORMING, Subject
-from convert.models.roles import Role, role_of
+from convert.models.family import Role
+from convert.models.roles import role_of
 from convert.precision.fit.sensitivity import BY_ROLE, in_last_blocks
 from readers.tensors.decode import decode
 from readers.tensors.dtypes import DType

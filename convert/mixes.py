@@ -4,7 +4,8 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from convert.models.roles import Role, role_of
+from convert.models.family import Role
+from convert.models.roles import role_of
 from convert.reasons import Choice, Reason
 from readers.errors import UsageError
 from readers.tensors.dtypes import DType

@@ -42,23 +42,21 @@ def _layer_of(name: str) -> str:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Weight:
-    """`values` are its true values, read on demand. `origins` has several tensors where they were fused.
+    """One of a model's tensors, with the scales that it is stored with.
 
-    `stored` is the tensor that holds those values in the input, together with `companions`. A pass that
-    computes other values gives None there, so only what is recorded here is ever copied. `scheme` says how
-    those tensors are to be read, so it too means nothing once `stored` is None; `stored_scheme` minds that.
+    A pass that computes other values gives None for `stored`, so only what is recorded there is ever copied.
     """
 
     name: str
-    values: TensorStorage
-    origins: tuple[Origin, ...]
-    stored: TensorStorage | None
+    values: TensorStorage  # the true ones, read on demand
+    origins: tuple[Origin, ...]  # several where they were fused
+    stored: TensorStorage | None  # what holds those values in the input, together with the companions
     companions: tuple[Companion, ...] = ()
     is_decodable: bool = True  # if not, `values` are only the codes of a scheme that we do not know
     is_marker: bool = False  # it stands for the scheme of all the weights beside it
     unreadable: str | None = None  # the cause, which is an error only if the weight is kept
     has_lora: bool = False  # one was merged into its values
-    scheme: Scheme | None = None
+    scheme: Scheme | None = None  # how the input stores it; `stored_scheme` is that of a copy
     stored_name: str | None = None  # where a scheme calls its codes otherwise, as `qweight`
 
     @property
@@ -85,7 +83,7 @@ class Weight:
 
     @property
     def source_type(self) -> DType:
-        """Of several, the most precise. At equal size, longer blocks share their scales better."""
+        """Its type in the input; of several, the most precise. At equal size, that is the one with longer blocks."""
         if len(self.origins) == 1:
             return self.origins[0].dtype
         return max((origin.dtype for origin in self.origins), key=lambda d: (d.block_nbytes / d.block, d.block))
@@ -95,7 +93,7 @@ class Weight:
         return [*self.origins, *(companion.origin for companion in self.companions)]
 
     def renamed(self, change: Callable[[str], str]) -> Self:
-        """Companions get the same change, and follow the weight where that would leave them in another layer."""
+        """The weight under a new name. Companions get the same change, or follow it if that would part them."""
         name = change(self.name)
         if name == self.name and not self.was_packed:
             return self
@@ -124,16 +122,16 @@ class Weight:
 
 
 class SchemeCount(NamedTuple):
-    """`parameters` counts true values, and `nbytes` codes and companions."""
+    """How much of a model is in one scheme."""
 
     kind: Kind
     weights: int
-    parameters: int
-    nbytes: int
+    parameters: int  # true values
+    nbytes: int  # of codes and companions
 
 
 def count_schemes(weights: Iterable[Weight]) -> list[SchemeCount]:
-    """The largest first. A weight that cannot be decoded counts its codes."""
+    """A count for each scheme, the largest first. A weight that cannot be decoded counts its codes."""
     by_kind: dict[Kind, list[Weight]] = defaultdict(list)
     for weight in weights:
         if weight.scheme:
@@ -162,10 +160,14 @@ class Draft:
     remarks: tuple[Remark, ...] = ()
     filtered_out: tuple[Weight, ...] = ()
 
+    @property
+    def shapes(self) -> dict[str, Shape]:
+        return {weight.name: weight.shape for weight in self.weights}
+
     @functools.cached_property
     def model(self) -> Model | None:
         """What these weights are under their present names. Renaming gives a new draft, so this is never stale."""
-        return recognise({weight.name: weight.shape for weight in self.weights})
+        return recognise(self.shapes)
 
     def __add__(self, other: "Draft") -> "Draft":
         return Draft(self.weights + other.weights, self.remarks + other.remarks, self.filtered_out + other.filtered_out)

@@ -88,7 +88,7 @@ def inspect(
 
     Example: convert inspect model.ckpt --tree
     """
-    from convert.views import overview, shelf
+    from convert.views import overview, several
 
     if sizes:
         from convert.views import sizes as view
@@ -102,13 +102,13 @@ def inspect(
             terminal.result(view.lines(found))
         terminal.warn(warnings)
         return
-    if models := shelf.models_among(source):
-        each = shelf.overviews(models, Options.parse(typed))
+    if models := several.models_among(source):
+        each = several.overviews(models, Options.parse(typed))
         is_sound = not any(facts["error"] for facts in each)
         if typed["json"]:
             terminal.json_result({"ok": is_sound, "results": each})
         else:
-            terminal.result(shelf.lines(each))
+            terminal.result(several.lines(each))
         raise typer.Exit(int(not is_sound))
     facts = overview.overview(source[0], Options.parse(typed), tree or typed["json"])
     if typed["json"]:

@@ -1,20 +1,24 @@
 """A LoRA file as patches: for each tensor of a model, what is to be done to it."""
 
+import functools
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from convert.lora.config import Config
-from convert.lora.keys import Slot, is_pefts, module_and_slot
+from convert.lora.config import PeftConfig
+from convert.lora.keys import Slot, address_of, is_pefts, module_and_slot
+from convert.models.families import LORAS
+from convert.models.family import Family, LoraSign, most_particular
 from convert.weights import Weight
 from readers.errors import InputError, TensorError, blame
 from readers.tensors.tensor import Shape, TensorStorage
 from readers.tensors.values import values
 
 
-class Kind(Enum):
+class PatchKind(Enum):
     LORA = "LoRA"
     LOHA = "LoHa"
     LOKR = "LoKr"
@@ -27,7 +31,7 @@ class Patch:
     """Adds `scale` times what its tensors multiply to, to a module's weight or bias."""
 
     module: str
-    kind: Kind
+    kind: PatchKind
     tensors: Mapping[Slot, Weight]
     scale: float = 1.0
     is_bias: bool = False
@@ -50,7 +54,7 @@ class Patch:
 
     @property
     def rank(self) -> int | None:
-        """None where nothing is factored."""
+        """The inner size of its factors; none where nothing is factored."""
         slot = next((slot for slot in _RANKS if slot in self), None)
         return self[slot].shape[0] if slot and self[slot].shape else None
 
@@ -63,21 +67,62 @@ class Patch:
 
 @dataclass(frozen=True)
 class Adapter:
+    """All of one LoRA file."""
+
     patches: Sequence[Patch]
     unknown_keys: Sequence[str]
-    config: Config | None
+    config: PeftConfig | None
+
+    @functools.cached_property
+    def _input_sizes(self) -> dict[str, int]:
+        """For each of the diffusion model's modules, by its path with underscores for dots."""
+        addresses = {patch: address_of(patch.module) for patch in self.patches if not patch.is_bias}
+        return {each.path.replace(".", "_"): patch.shape[1] for patch, each in addresses.items() if not each.encoders}
+
+    def _shows(self, sign: LoraSign) -> bool:
+        sizes = {size for path, size in self._input_sizes.items() if re.search(sign.pattern, path)}
+        is_present = not sizes.isdisjoint(sign.inputs) if sign.inputs else bool(sizes)
+        return is_present and sizes.isdisjoint(sign.unless)
+
+    @functools.cached_property
+    def bases(self) -> list[Family]:
+        """The family that it was trained on, as far as its configuration, names and sizes tell. Seldom several."""
+        base_name = self.config.base_name if self.config else None
+        named = [family for family, loras in LORAS.items() if loras.diffusers_class == base_name]
+        shown = [family for family in named or LORAS if any(map(self._shows, LORAS[family].signs))]
+        most_general = [family for family in named if family.look_alikes.isdisjoint(named)]
+        return most_particular(shown) or most_general
+
+    @property
+    def likely_base(self) -> str | None:
+        """What it seems to be for, in words."""
+        if self.bases:
+            return self.bases[0].name
+        if self.config and self.config.base_name:
+            return self.config.base_name
+        is_for_encoders = self.patches and all(address_of(patch.module).encoders for patch in self.patches)
+        return "a text encoder" if is_for_encoders else None
 
 
 _RANKS = (Slot.DOWN, Slot.HADA_1_B, Slot.KRON_2_B, Slot.KRON_1_B)
+_OF_A_TABLE = {Slot.TABLE_DOWN: Slot.DOWN, Slot.TABLE_UP: Slot.UP}
 _SLOTS = {
-    Kind.LORA: (Slot.DOWN, Slot.UP, Slot.CORE),
-    Kind.LOHA: (Slot.HADA_1_A, Slot.HADA_1_B, Slot.HADA_1_CORE, Slot.HADA_2_A, Slot.HADA_2_B, Slot.HADA_2_CORE),
-    Kind.LOKR: (Slot.KRON_1, Slot.KRON_1_A, Slot.KRON_1_B, Slot.KRON_2, Slot.KRON_2_A, Slot.KRON_2_B, Slot.KRON_2_CORE),
+    PatchKind.LORA: (Slot.DOWN, Slot.UP, Slot.CORE),
+    PatchKind.LOHA: (Slot.HADA_1_A, Slot.HADA_1_B, Slot.HADA_1_CORE, Slot.HADA_2_A, Slot.HADA_2_B, Slot.HADA_2_CORE),
+    PatchKind.LOKR: (
+        Slot.KRON_1,
+        Slot.KRON_1_A,
+        Slot.KRON_1_B,
+        Slot.KRON_2,
+        Slot.KRON_2_A,
+        Slot.KRON_2_B,
+        Slot.KRON_2_CORE,
+    ),
 }
 
 
 def _matrix_shape(tensor: TensorStorage) -> tuple[int, int]:
-    """With every axis after the first as one."""
+    """Its shape, with every axis after the first as one."""
     return tensor.shape[0] if tensor.shape else 1, math.prod(tensor.shape[1:])
 
 
@@ -102,14 +147,14 @@ def _kronecker_shape(patch: Patch, whole: Slot, left: Slot, right: Slot, core: S
 
 
 def _shape(patch: Patch) -> tuple[int, int]:
-    if patch.kind is Kind.LORA:
+    if patch.kind is PatchKind.LORA:
         return _product_shape(patch, Slot.UP, Slot.DOWN, Slot.CORE)
-    if patch.kind is Kind.LOHA:
+    if patch.kind is PatchKind.LOHA:
         first = _product_shape(patch, Slot.HADA_1_A, Slot.HADA_1_B, Slot.HADA_1_CORE)
         if first != _product_shape(patch, Slot.HADA_2_A, Slot.HADA_2_B, Slot.HADA_2_CORE):
             raise InputError("its two products have different shapes; the LoRA is damaged, so get it again")
         return first
-    if patch.kind is Kind.LOKR:
+    if patch.kind is PatchKind.LOKR:
         outer = _kronecker_shape(patch, Slot.KRON_1, Slot.KRON_1_A, Slot.KRON_1_B)
         inner = _kronecker_shape(patch, Slot.KRON_2, Slot.KRON_2_A, Slot.KRON_2_B, Slot.KRON_2_CORE)
         return outer[0] * inner[0], outer[1] * inner[1]
@@ -124,51 +169,44 @@ def _scalar(weight: Weight) -> float:
     return number
 
 
-def _scale(patch: Patch, slots: Mapping[Slot, Weight], config: Config | None) -> float:
+def _scale(patch: Patch, slots: Mapping[Slot, Weight], config: PeftConfig | None) -> float:
     if Slot.SCALE in slots:
         return _scalar(slots[Slot.SCALE])
     if Slot.ALPHA in slots:
         return _scalar(slots[Slot.ALPHA]) / patch.rank if patch.rank else 1.0
-    if (
-        config
-        and (alpha := config.alpha(patch.module)) is not None
-        and (rank := patch.rank or config.rank(patch.module))
-    ):
-        return alpha / (math.sqrt(rank) if config.is_rank_stabilized(patch.module) else rank)
-    return 1.0
+    return config.scale(patch.module, patch.rank) if config else 1.0
 
 
-def _factored(module: str, slots: Mapping[Slot, Weight], config: Config | None) -> Iterator[Patch]:
-    is_table = Slot.TABLE_DOWN in slots or Slot.TABLE_UP in slots
-    if is_table:
-        slots = {{Slot.TABLE_DOWN: Slot.DOWN, Slot.TABLE_UP: Slot.UP}.get(slot, slot): x for slot, x in slots.items()}
+def _factored(module: str, slots: Mapping[Slot, Weight], config: PeftConfig | None) -> Iterator[Patch]:
+    is_table = not slots.keys().isdisjoint(_OF_A_TABLE)
+    is_transposed = is_table or bool(config and config.is_transposed(module))
+    slots = {_OF_A_TABLE.get(slot, slot): weight for slot, weight in slots.items()}
     for kind, own in _SLOTS.items():
         if not slots.keys().isdisjoint(own):
             tensors = {slot: x for slot, x in slots.items() if slot in (*own, Slot.MAGNITUDE, Slot.ALPHA, Slot.SCALE)}
-            patch = Patch(
-                module, kind, tensors, is_transposed=is_table or bool(config and config.is_transposed(module))
-            )
-            yield (patch := replace(patch, scale=_scale(patch, slots, config)))
+            patch = Patch(module, kind, tensors, is_transposed=is_transposed)
+            scale = _scale(patch, slots, config)
+            yield replace(patch, scale=scale)
             if Slot.UP_BIAS in slots:
-                yield Patch(module, Kind.DIFFERENCE, {Slot.DIFFERENCE: slots[Slot.UP_BIAS]}, patch.scale, is_bias=True)
+                yield Patch(module, PatchKind.DIFFERENCE, {Slot.DIFFERENCE: slots[Slot.UP_BIAS]}, scale, is_bias=True)
 
 
-def _patches(module: str, slots: Mapping[Slot, Weight], config: Config | None) -> Iterator[Patch]:
+def _patches(module: str, slots: Mapping[Slot, Weight], config: PeftConfig | None) -> Iterator[Patch]:
     """Replacements go first, since the other patches were trained on top of them."""
     if set(slots) == {Slot.SCALE}:  # no factor's scale, but that of one of Flux's norms
-        yield Patch(f"{module}.scale", Kind.REPLACEMENT, {Slot.REPLACEMENT: slots[Slot.SCALE]})
+        yield Patch(f"{module}.scale", PatchKind.REPLACEMENT, {Slot.REPLACEMENT: slots[Slot.SCALE]})
     for slot in (Slot.REPLACEMENT, Slot.BIAS_REPLACEMENT):
         if slot in slots:
-            yield Patch(
-                module, Kind.REPLACEMENT, {Slot.REPLACEMENT: slots[slot]}, is_bias=slot is Slot.BIAS_REPLACEMENT
-            )
+            is_bias = slot is Slot.BIAS_REPLACEMENT
+            yield Patch(module, PatchKind.REPLACEMENT, {Slot.REPLACEMENT: slots[slot]}, is_bias=is_bias)
     yield from _factored(module, slots, config)
     for slot in (Slot.DIFFERENCE, Slot.BIAS_DIFFERENCE):
         if slot in slots:
-            yield Patch(module, Kind.DIFFERENCE, {Slot.DIFFERENCE: slots[slot]}, is_bias=slot is Slot.BIAS_DIFFERENCE)
+            is_bias = slot is Slot.BIAS_DIFFERENCE
+            yield Patch(module, PatchKind.DIFFERENCE, {Slot.DIFFERENCE: slots[slot]}, is_bias=is_bias)
 
 
-def read_adapter(weights: Sequence[Weight], config: Config | None) -> Adapter:
+def read_adapter(weights: Sequence[Weight], config: PeftConfig | None) -> Adapter:
     """Reads each alpha, and no other values."""
     modules: dict[str, dict[Slot, Weight]] = defaultdict(dict)
     for weight in weights:

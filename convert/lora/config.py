@@ -1,16 +1,24 @@
-"""The part of PEFT's configuration that changes what a LoRA's tensors mean."""
+"""A LoRA's files, and the part of PEFT's configuration that changes what its tensors mean."""
 
+import math
+import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from readers.errors import InputError
+from readers import limits
+from readers.blobs.remote import places
+from readers.blobs.session import Session
+from readers.errors import InputError, blame
 from readers.json_text import parse_json
+from readers.metadata import Metadata
 
 CONFIG_FILE = "adapter_config.json"
 HEADER_KEY = "lora_adapter_metadata"  # where diffusers keeps it, with each key behind its component's name
+_PEFT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
+_CHANGE_THE_BASE = ("pissa", "olora", "corda", "loftq")
 
 
 def _number(value: Any, name: str) -> float:
@@ -26,11 +34,11 @@ def _rank(value: Any, name: str) -> float:
 
 
 @dataclass(frozen=True)
-class Config:
+class PeftConfig:
     settings: Mapping[str, Any]
 
     @classmethod
-    def parse(cls, text: bytes | str, what: str) -> "Config":
+    def parse(cls, text: bytes | str, what: str) -> "PeftConfig":
         settings = parse_json(text, what)
         if not isinstance(settings, dict):
             raise InputError(f"{what} is no JSON object; get it again")
@@ -40,27 +48,23 @@ class Config:
         component = module.partition(".")[0]
         return self.settings.get(f"{component}.{name}", self.settings.get(name))
 
-    def alpha(self, module: str) -> float | None:
-        patterns = self._setting(module, "alpha_pattern")
-        for pattern, alpha in patterns.items() if isinstance(patterns, dict) else ():
+    def _by_pattern(self, module: str, what: str, read: Callable[[Any, str], float], *names: str) -> float | None:
+        """The module's own `what`, or else the first of the general settings `names` that is there."""
+        patterns = self._setting(module, f"{what}_pattern")
+        for pattern, value in patterns.items() if isinstance(patterns, dict) else ():
             if _ends_so(module, pattern):
-                return _number(alpha, f"the alpha of {pattern}")
-        for name in ("lora_alpha", "alpha"):  # LoHa's and LoKr's have the second
-            if (alpha := self._setting(module, name)) is not None:
-                return _number(alpha, name)
+                return read(value, f"the {what} of {pattern}")
+        for name in names:
+            if (value := self._setting(module, name)) is not None:
+                return read(value, name)
         return None
 
-    def rank(self, module: str) -> float | None:
-        """For a patch whose tensors do not show it."""
-        patterns = self._setting(module, "rank_pattern")
-        for pattern, rank in patterns.items() if isinstance(patterns, dict) else ():
-            if _ends_so(module, pattern):
-                return _rank(rank, f"the rank of {pattern}")
-        rank = self._setting(module, "r")
-        return None if rank is None else _rank(rank, "r")
-
-    def is_rank_stabilized(self, module: str) -> bool:
-        return bool(self._setting(module, "use_rslora"))
+    def scale(self, module: str, own_rank: int | None) -> float:
+        """The factor of a module's patch. Its tensors may not show their `own_rank`."""
+        alpha = self._by_pattern(module, "alpha", _number, "lora_alpha", "alpha")  # LoHa's and LoKr's have the second
+        if alpha is None or not (rank := own_rank or self._by_pattern(module, "rank", _rank, "r")):
+            return 1.0
+        return alpha / (math.sqrt(rank) if self._setting(module, "use_rslora") else rank)
 
     def is_transposed(self, module: str) -> bool:
         return bool(self._setting(module, "fan_in_fan_out"))
@@ -69,11 +73,7 @@ class Config:
     def changed_its_base(self) -> str | None:
         """The method by which training began by taking part of the base's weights into the adapter, if any."""
         method = self.settings.get("init_lora_weights")
-        return (
-            method
-            if isinstance(method, str) and method.lower().startswith(("pissa", "olora", "corda", "loftq"))
-            else None
-        )
+        return method if isinstance(method, str) and method.lower().startswith(_CHANGE_THE_BASE) else None
 
     @property
     def base_name(self) -> str | None:
@@ -90,3 +90,36 @@ def _ends_so(module: str, pattern: str) -> bool:
         return any(re.fullmatch(rf"(.*\.)?({pattern})", path) for path in paths)
     except (re.error, OverflowError, RecursionError):
         raise InputError(f"its configuration has the pattern '{pattern}', which is not valid; correct it") from None
+
+
+def weights_path(source: str, session: Session) -> str:
+    """The LoRA's own file: a PEFT folder may hold its base model too."""
+    folder = session.locate(source)
+    names = _PEFT_FILES if places.is_dir(folder) else ()
+    return next((str(folder / name) for name in names if places.is_file(folder / name)), source)
+
+
+def name_of(source: str) -> str:
+    """Its name, with nothing of the folders that it lies in."""
+    return os.path.basename(os.path.abspath(source))
+
+
+def header_config(metadata: Metadata) -> PeftConfig | None:
+    text = metadata.get(HEADER_KEY)
+    return PeftConfig.parse(text, f"its {HEADER_KEY}") if isinstance(text, str) else None
+
+
+def config_of(source: str, metadata: Metadata, is_pefts: bool, session: Session) -> PeftConfig | None:
+    """Its configuration. `is_pefts` says that its keys are PEFT's: any other may just share a folder with one."""
+    with blame(source):
+        if config := header_config(metadata):
+            return config
+    place = session.locate(source)
+    is_folder = places.is_dir(place)
+    path = (place if is_folder else place.parent) / CONFIG_FILE
+    if not (is_folder or is_pefts or place.name in _PEFT_FILES) or not path.is_file():
+        return None
+    file = session.open(path)
+    with blame(file.name):
+        limits.check(file.size, limits.HEADER_BYTES, "bytes in a header")
+        return PeftConfig.parse(file.read(0, file.size), "the configuration")

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from convert.lora.adapter import Kind, Patch
+from convert.lora.adapter import Patch, PatchKind
 from convert.lora.keys import Slot
 from readers.errors import InputError
 from readers.tensors.dtypes import Array
@@ -104,10 +104,10 @@ def _dense(tensor: TensorStorage, columns: int, scale: float) -> Delta:
 def load_delta(patch: Patch, scale: float, compiled: bool) -> Delta:
     """Holds the patch's factors in memory. A difference, which is as large as its weight, stays in its file."""
     match patch.kind:
-        case Kind.LORA:
+        case PatchKind.LORA:
             return _product(patch, (Slot.UP, Slot.DOWN, Slot.CORE), scale, compiled)
-        case Kind.LOHA:
+        case PatchKind.LOHA:
             return _hadamard(patch, scale, compiled)
-        case Kind.LOKR:
+        case PatchKind.LOKR:
             return _kronecker(patch, scale, compiled)
     return _dense(patch[Slot.DIFFERENCE], patch.shape[1], scale)

@@ -4,6 +4,8 @@ import re
 from enum import StrEnum
 from typing import NamedTuple
 
+from convert.models.anatomy import respelled
+from convert.models.families import LORAS
 from readers.errors import TensorError
 
 
@@ -70,25 +72,16 @@ _PEFT_PREFIX = "base_model.model."
 _WHOLE = re.compile(
     rf"(?P<module>{re.escape(_PEFT_PREFIX)}.+?)(\.base_layer|\.modules_to_save{_ADAPTER})?\.(?P<leaf>weight|bias)"
 )
-_XLABS = re.compile(r"(?P<block>(?:double|single)_blocks\.\d+)\.processor\.(?P<layer>\w+)\.(?P<factor>down|up)\.weight")
-_XLABS_LAYERS = {
-    "qkv_lora1": "img_attn.qkv",
-    "proj_lora1": "img_attn.proj",
-    "qkv_lora2": "txt_attn.qkv",
-    "proj_lora2": "txt_attn.proj",
-    "qkv_lora": "linear1_qkv",
-    "proj_lora": "linear2",
-}
+_OTHER_KEYS = tuple(pair for loras in LORAS.values() for pair in loras.other_keys)
 
 
 def module_and_slot(key: str) -> tuple[str, Slot] | None:
-    """Raises `TensorError` for a kind of adapter that we do not apply."""
+    """What a key names, if it is a LoRA's. Raises `TensorError` for a kind of adapter that we do not apply."""
     for kind, pattern in _REFUSED.items():
         if pattern.search(key):
             cause = f"this is {kind}, which is not merged; merge it with the library that trained it, and convert that"
             raise TensorError(cause, tensor=key)
-    if (found := _XLABS.fullmatch(key)) and found["layer"] in _XLABS_LAYERS:
-        return f"{found['block']}.{_XLABS_LAYERS[found['layer']]}", Slot[found["factor"].upper()]
+    key = respelled(key, _OTHER_KEYS)
     if found := _SUFFIX.search(key):
         return key[: found.start()], Slot[str(found.lastgroup)]
     if found := _WHOLE.fullmatch(key):
@@ -96,10 +89,10 @@ def module_and_slot(key: str) -> tuple[str, Slot] | None:
     return None
 
 
-class Address(NamedTuple):
-    """`encoders` are the components that a text encoder's key may mean, the likeliest first; none means the model."""
+class ModuleAddress(NamedTuple):
+    """Where a module is: in which component, and under which path."""
 
-    encoders: tuple[str, ...]
+    encoders: tuple[str, ...]  # those that a text encoder's key may mean, the likeliest first; none means the model
     path: str
     is_flat: bool  # its dots were written as underscores
 
@@ -127,18 +120,18 @@ def _without_processor(path: str) -> str:
     return re.sub(r"\.to_out$", ".to_out.0", path.replace(".processor.", ".")) if ".processor.to_" in path else path
 
 
-def address_of(module: str) -> Address:
+def address_of(module: str) -> ModuleAddress:
     for prefix, encoders in _ENCODER_PREFIXES.items():
         if module.startswith(prefix):
-            return Address(encoders, module.removeprefix(prefix), prefix.endswith("_"))
+            return ModuleAddress(encoders, module.removeprefix(prefix), prefix.endswith("_"))
     if found := _COMFYUI_ENCODER.match(module):
-        return Address((_COMFYUI_NAMES.get(found["name"], "llm"),), module[found.end() :], False)
+        return ModuleAddress((_COMFYUI_NAMES.get(found["name"], "llm"),), module[found.end() :], False)
     if found := _FLAT_PREFIX.match(module):
-        return Address((), module[found.end() :], True)
+        return ModuleAddress((), module[found.end() :], True)
     found = _DOTTED_PREFIX.match(module)
-    return Address((), _without_processor(module[found.end() if found else 0 :]), False)
+    return ModuleAddress((), _without_processor(module[found.end() if found else 0 :]), False)
 
 
 def is_pefts(module: str) -> bool:
-    """Such a file has its alpha only in adapter_config.json."""
+    """Whether PEFT saved it. Such a file has its alpha only in adapter_config.json."""
     return module.startswith(_PEFT_PREFIX)

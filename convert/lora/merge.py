@@ -4,12 +4,11 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from convert.lora.adapter import Adapter, Kind, Patch, lacks_alpha
-from convert.lora.bases import likely_base
-from convert.lora.files import name_of
+from convert.lora.adapter import Adapter, Patch, PatchKind, lacks_alpha
+from convert.lora.config import name_of
 from convert.lora.keys import Slot, is_pefts
 from convert.lora.patched import Patcher
-from convert.lora.sites import Site, Sites
+from convert.lora.sites import PatchSite, Sites
 from convert.remarks import Caution, Note, Remark
 from convert.weights import Draft, Origin, Weight
 from readers.errors import TensorError, blame
@@ -42,19 +41,19 @@ class Merged:
 
 
 def _seems(adapter: Adapter) -> str:
-    base = likely_base(adapter)
+    base = adapter.likely_base
     return f"it seems to be for {base}" if base else f"its first module is {adapter.patches[0].module}"
 
 
-def _site_shape(site: Site, weights: Mapping[str, Weight]) -> tuple[int, int]:
+def _site_shape(site: PatchSite, weights: Mapping[str, Weight]) -> tuple[int, int]:
     return sum(rows.length for rows in site), math.prod(weights[site[0].name].shape[1:])
 
 
-def _fitted(patch: Patch, site: Site, weights: Mapping[str, Weight], adapter: Adapter) -> Patch:
+def _fitted(patch: Patch, site: PatchSite, weights: Mapping[str, Weight], adapter: Adapter) -> Patch:
     wanted = _site_shape(site, weights)
     # PEFT's one setting is for a model's Conv1D layers, and it turns that off for any others.
     turned = replace(patch, is_transposed=not patch.is_transposed)
-    for candidate in (patch, turned) if patch.kind is Kind.LORA and is_pefts(patch.module) else (patch,):
+    for candidate in (patch, turned) if patch.kind is PatchKind.LORA and is_pefts(patch.module) else (patch,):
         if candidate.shape == wanted:
             return candidate
     model = weights[site[0].name]
@@ -80,9 +79,9 @@ class _Merger:
         (tensor,) = encoding_of(DType.F32).encode(weight.values, self._compiled)
         return tensor
 
-    def apply(self, patch: Patch, site: Site, strength: float) -> None:
+    def apply(self, patch: Patch, site: PatchSite, strength: float) -> None:
         before = stacked([rows_of(self._as_float32(self.weights[name]), first, length) for name, first, length in site])
-        if patch.kind is Kind.REPLACEMENT:
+        if patch.kind is PatchKind.REPLACEMENT:
             after = reshaped(self._as_float32(patch.tensors[Slot.REPLACEMENT]), before.shape)
         else:
             after = self._patcher.patched(before, patch, strength)
@@ -105,7 +104,7 @@ def _multiplications(lora: Lora) -> int:
 def _merge(lora: Lora, sites: Sites, merger: _Merger, draft: Draft) -> Merged:
     adapter, left_over = lora.adapter, list(lora.adapter.unknown_keys)
     changed: set[Origin] = set()
-    if not any(patch.kind is not Kind.REPLACEMENT for patch in adapter.patches):
+    if not any(patch.kind is not PatchKind.REPLACEMENT for patch in adapter.patches):
         raise TensorError(
             f"this is no LoRA: its names are {listed(left_over or adapter.patches[0].keys, 2)}; check --lora"
         )
@@ -113,7 +112,7 @@ def _merge(lora: Lora, sites: Sites, merger: _Merger, draft: Draft) -> Merged:
         cause = f"it was trained on a base that {method} had changed; have PEFT save it as a plain LoRA"
         raise TensorError(cause)
     placed = [(patch, sites.of(patch)) for patch in adapter.patches]
-    if not any(site for patch, site in placed if patch.kind is not Kind.REPLACEMENT):
+    if not any(site for patch, site in placed if patch.kind is not PatchKind.REPLACEMENT):
         model = f" ({draft.model})" if draft.model else ""
         raise TensorError(f"none of its modules is in the model{model}; {_seems(adapter)}")
     for patch, site in placed:
@@ -128,7 +127,7 @@ def _merge(lora: Lora, sites: Sites, merger: _Merger, draft: Draft) -> Merged:
 
 
 def merge_loras(draft: Draft, loras: Sequence[Lora]) -> tuple[Draft, list[Merged]]:
-    """In order, before any filter or renaming, so that each finds the whole model."""
+    """Merges them in order. This comes before any filter or renaming, so that each finds the whole model."""
     if not loras:
         return draft, []
     compiled = sum(map(_multiplications, loras)) >= KERNEL_PRODUCTS
@@ -142,7 +141,7 @@ def merge_loras(draft: Draft, loras: Sequence[Lora]) -> tuple[Draft, list[Merged
 
 
 def about_merging(results: Sequence[Merged], final: Draft) -> Iterator[Remark]:
-    """`final` has the weights that the output holds."""
+    """What to say of each LoRA. `final` has the weights that the output holds."""
     kept = {origin for weight in final.weights for origin in weight.origins} if results else set()
     for merged in results:
         lora = merged.lora

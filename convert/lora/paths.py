@@ -4,25 +4,25 @@ import re
 from typing import NamedTuple
 
 from convert.lora.adapter import Adapter
-from convert.lora.bases import base_of
-from convert.lora.keys import Address, address_of, is_pefts
+from convert.lora.keys import ModuleAddress, address_of, is_pefts
+from convert.models.anatomy import Shapes
+from convert.models.families import LORAS
+from convert.models.family import Loras
 from convert.models.name_table import Fuse, Match, NameTable
 
 MODEL_PREFIX = "diffusion_model."
 DIFFUSERS_PREFIX = "transformer."
 KOHYA_PREFIX = "lora_unet_"
-# In a UNet. Its original name depends on whether its level has attention, which a LoRA may not show.
-_UPSAMPLER = re.compile(r"up_blocks\.\d+\.upsamplers\.0\.conv")
 
 # Inside the modules that a table renames whole, and in families that need no table.
 _INNER_WORDS = (
     *("transformer_blocks", "proj_in", "proj_out", "to_q", "to_k", "to_v", "to_out", "to_add_out"),
-    *("add_q_proj", "add_k_proj", "add_v_proj", "img_mlp", "txt_mlp", "img_mod", "txt_mod", "img_in", "txt_in"),
-    *("linear_1", "linear_2", "adaLN_modulation", "linear1_qkv"),
+    *("add_q_proj", "add_k_proj", "add_v_proj", "linear_1", "linear_2", "adaLN_modulation", "linear1_qkv"),
 )
+_OF_NO_FAMILY = Loras(signs=(), diffusers_class="")
 
 
-def _encoder_module(address: Address) -> str | None:
+def _encoder_module(address: ModuleAddress) -> str | None:
     """kohya's names, in which CLIP is the first or second encoder, and T5 the third."""
     path = address.path.replace(".", "_")
     if path.startswith("encoder_block_"):
@@ -34,45 +34,46 @@ def _encoder_module(address: Address) -> str | None:
 
 
 class Respelled(NamedTuple):
-    """With a `match`, the module's rows move in the original; `unmoved` names it if they cannot."""
+    """A module's name for the loaders."""
 
     module: str
-    match: Match | None = None
-    unmoved: str = ""
+    match: Match | None = None  # how its rows move in the original
+    unmoved: str = ""  # its name if they cannot
 
 
 class Speller:
+    """Spells one LoRA's modules for the loaders, by what is known of its family."""
+
     def __init__(self, adapter: Adapter) -> None:
-        self.base = base_of(adapter)
-        translation = self.base.translation if self.base else None
-        self._once_loaded = self.base.once_loaded if self.base else NameTable()
+        self.has_base = bool(adapter.bases)
+        self._loras = LORAS[adapter.bases[0]] if adapter.bases else _OF_NO_FAMILY
+        translation = self._loras.translation
+        self._once_loaded = self._loras.once_loaded
         self._before_loading = self._once_loaded.reversed()
-        known = {*_INNER_WORDS, *self._once_loaded.words, *(translation({}).words if translation else ())}
+        known = {*_INNER_WORDS, *self._loras.words, *self._once_loaded.words}
+        known |= translation({}).words if translation else set()
         longest_first = sorted(known, key=len, reverse=True)
         self._words = re.compile("|".join([*(f"{re.escape(word)}(?![^_])" for word in longest_first), "[^_]+"]))
         self._table = translation(self._shapes(adapter)) if translation else NameTable()
         self._back = self._table.reversed()
 
-    def _shapes(self, adapter: Adapter) -> dict[str, tuple[int, ...]]:
+    def _shapes(self, adapter: Adapter) -> Shapes:
         weights = (patch for patch in adapter.patches if not patch.is_bias)
-        shapes = {f"{self._dotted(address_of(patch.module))}.weight": patch.shape for patch in weights}
-        # SD3's table tells its last block by the width, which a model shows in this layer.
-        widths = [shape[1:] for name, shape in shapes.items() if name.endswith("norm1_context.linear.weight")]
-        return shapes | {"pos_embed.proj.bias": widths[0]} if widths else shapes
+        return {f"{self._dotted(address_of(patch.module))}.weight": patch.shape for patch in weights}
 
-    def _dotted(self, address: Address) -> str:
+    def _dotted(self, address: ModuleAddress) -> str:
         return ".".join(self._words.findall(address.path)) if address.is_flat else address.path
 
     def is_original(self, path: str) -> bool:
         """Whether the base has such a module."""
-        if self.base is None:
+        if not self.has_base:
             return False
         path = self._before_loading.new_name(path)
         return not self._table.rows or any(self._back.match(f"{path}{leaf}") for leaf in (".weight", ""))
 
     def loads_as_it_is(self, module: str) -> bool:
         if module.startswith(KOHYA_PREFIX):
-            return self.base is not None and self.base.kohya_loads and not module.endswith("linear1_qkv")
+            return self._loras.kohya_loads and not module.endswith("linear1_qkv")
         if module.startswith(MODEL_PREFIX):
             path = module.removeprefix(MODEL_PREFIX)
             return self.is_original(path) and not self._once_loaded.match(path)
@@ -82,7 +83,7 @@ class Speller:
         address = address_of(module)
         if self.loads_as_it_is(module):
             return Respelled(module)
-        if address.encoders or (self.base is None and is_pefts(module)):
+        if address.encoders or (not self.has_base and is_pefts(module)):
             if encoder := _encoder_module(address):
                 return Respelled(encoder)
             is_diffusers = address.path.startswith("transformer_blocks.")
@@ -92,7 +93,7 @@ class Speller:
             whole = path.removesuffix("_qkv")
             match = Match(Fuse((path, f"{whole}_mlp"), whole, shares=(3, 4)), 0, (f"{whole}.weight",))
             return Respelled(MODEL_PREFIX + whole, match, MODEL_PREFIX + path)
-        if self.base and self.base.kohya_loads and _UPSAMPLER.fullmatch(path):
+        if self._loras.left_to_loaders and re.fullmatch(self._loras.left_to_loaders, path):
             return Respelled(KOHYA_PREFIX + path.replace(".", "_"))
         if self.is_original(path):
             return Respelled(MODEL_PREFIX + self._once_loaded.new_name(path))

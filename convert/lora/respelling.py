@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convert.lora.adapter import Adapter, Kind, Patch
+from convert.lora.adapter import Adapter, Patch, PatchKind
 from convert.lora.keys import Slot
 from convert.lora.paths import Respelled, Speller
 from convert.models.name_table import Fuse, Swap
@@ -24,7 +24,7 @@ _ABOUT_SCALE = (Slot.ALPHA, Slot.SCALE)
 
 
 def _made(name: str, tensor: TensorStorage, sources: Sequence[Weight], is_exact: bool = False) -> Weight:
-    """`is_exact` says that the sources' own type holds its values. Otherwise it is kept as it is given."""
+    """A weight computed from others. If `is_exact`, their own type holds its values; else it is kept as given."""
     origins = tuple(origin for source in sources for origin in source.origins)
     return Weight(name, tensor, origins, stored=None if is_exact else tensor)
 
@@ -42,12 +42,14 @@ def _times(tensor: TensorStorage, factor: float) -> TensorStorage:
 
 def _among_zeros(up: TensorStorage, before: int, width: int) -> TensorStorage:
     """Its columns, after `before` columns of zeros, in a matrix of `width`."""
+    rank = up.shape[1]
 
     def part(start: int, count: int) -> Array:
-        first, last, rank = start // width, (start + count - 1) // width + 1, up.shape[1]
+        first, last = start // width, (start + count - 1) // width + 1
         rows = np.zeros((last - first, width), np.float32)
         rows[:, before : before + rank] = values(up, first * rank, len(rows) * rank).reshape(-1, rank)
-        return rows.reshape(-1)[start % width :][:count]
+        skip = start - first * width
+        return rows.reshape(-1)[skip : skip + count]
 
     return TensorStorage("", DType.F32, (up.shape[0], width), Computed("float32", part))
 
@@ -81,19 +83,19 @@ def _alone(patch: Patch, module: str, is_swapped: bool = False) -> Iterator[Weig
 
 def _can_swap(patch: Patch) -> bool:
     is_by_input = Slot.MAGNITUDE in patch and patch[Slot.MAGNITUDE].count != patch.shape[0]
-    return patch.kind is not Kind.LOKR and Slot.HADA_1_CORE not in patch and not is_by_input
+    return patch.kind is not PatchKind.LOKR and Slot.HADA_1_CORE not in patch and not is_by_input
 
 
 def _can_fuse(patches: Sequence[Patch]) -> bool:
     def is_plain(patch: Patch) -> bool:
-        return patch.kind is Kind.LORA and len(patch[Slot.DOWN].shape) == 2 and Slot.MAGNITUDE not in patch
+        return patch.kind is PatchKind.LORA and len(patch[Slot.DOWN].shape) == 2 and Slot.MAGNITUDE not in patch
 
-    is_one_kind = all(map(is_plain, patches)) or all(patch.kind is Kind.DIFFERENCE for patch in patches)
+    is_one_kind = all(map(is_plain, patches)) or all(patch.kind is PatchKind.DIFFERENCE for patch in patches)
     return is_one_kind and len({patch.shape[1] for patch in patches}) == 1
 
 
 def _row_counts(row: Fuse, pieces: Mapping[int, Patch]) -> list[int]:
-    """Of every piece, also of those that the LoRA leaves alone."""
+    """The rows of every piece, also of those that the LoRA leaves alone."""
     index, known = next(iter(pieces.items()))
     unit = known.shape[0] // row.shares[index]
     return [pieces[at].shape[0] if at in pieces else unit * share for at, share in enumerate(row.shares)]
@@ -132,18 +134,18 @@ def _fused_factors(module: str, row: Fuse, pieces: Mapping[int, Patch]) -> Itera
     yield _made(f"{module}.{Slot.ALPHA}", _constant((), rank * (patches[0].scale if has_one_scale else 1)), downs[:1])
 
 
-class _Placed(NamedTuple):
+class _RespelledPatch(NamedTuple):
     patch: Patch
     place: Respelled
 
 
-def _respelled(module: str, group: Sequence[_Placed]) -> Iterator[Weight]:
+def _respelled(module: str, group: Sequence[_RespelledPatch]) -> Iterator[Weight]:
     """The patches that go to one weight, or to one bias."""
     match = group[0].place.match
     if match and isinstance(match.row, Fuse):
         pieces = {place.match.piece: patch for patch, place in group if place.match}
         if len(pieces) == len(group) and _can_fuse(list(pieces.values())):
-            fuse = _fused_factors if group[0].patch.kind is Kind.LORA else _fused_difference
+            fuse = _fused_factors if group[0].patch.kind is PatchKind.LORA else _fused_difference
             yield from fuse(module, match.row, pieces)
             return
     for patch, place in group:
@@ -155,14 +157,14 @@ def _respelled(module: str, group: Sequence[_Placed]) -> Iterator[Weight]:
 
 
 def respelled_for_loaders(draft: Draft, adapter: Adapter) -> Draft:
-    """`adapter` is the draft's weights as patches."""
+    """The LoRA under the names that both loaders take. `adapter` is the draft's weights as patches."""
     if any(patch.is_transposed for patch in adapter.patches):  # for a language model, and neither loader's
         return draft
     speller = Speller(adapter)
-    groups: dict[tuple[str, bool], list[_Placed]] = defaultdict(list)
+    groups: dict[tuple[str, bool], list[_RespelledPatch]] = defaultdict(list)
     for patch in adapter.patches:
         place = speller.respelled(patch.module)
-        groups[place.module, patch.is_bias].append(_Placed(patch, place))
+        groups[place.module, patch.is_bias].append(_RespelledPatch(patch, place))
     unknown = set(adapter.unknown_keys)
     weights = [weight for (module, _), group in groups.items() for weight in _respelled(module, group)]
     weights += [weight for weight in draft.weights if weight.name in unknown]

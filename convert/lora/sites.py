@@ -10,14 +10,14 @@ from typing import NamedTuple, TypeAlias
 
 from convert.lora.adapter import Patch
 from convert.lora.keys import address_of
-from convert.models.diffusers.hunyuan_video import ONCE_LOADED
+from convert.models.families import LORAS
 from convert.models.name_table import Fuse, NameTable, Rename, Reshape, Split, Swap
 from convert.models.parts import DIFFUSION
 from convert.models.recognise import recognise
 from convert.weights import Draft, Weight
 
 
-class Rows(NamedTuple):
+class RowRange(NamedTuple):
     """A range of a weight's rows. `name` is the weight's, which outlasts the patches that replace it."""
 
     name: str
@@ -25,8 +25,10 @@ class Rows(NamedTuple):
     length: int
 
 
-Site: TypeAlias = tuple[Rows, ...]  # end to end, these are the tensor that the LoRA was trained on
+PatchSite: TypeAlias = tuple[RowRange, ...]  # end to end, these are the tensor that the LoRA was trained on
 
+# Every family's, since a piece of a model may not show which it is.
+_ONCE_LOADED = NameTable(*(row for loras in LORAS.values() for row in loras.once_loaded.rows))
 _FROM_THE_BLOCKS = re.compile(r"[^.]+\.\d+\..*|[^.]+\.[^.]+$")
 
 
@@ -34,13 +36,13 @@ def _flat(name: str) -> str:
     return name.replace(".", "_")
 
 
-def _whole(weight: Weight) -> Rows:
-    return Rows(weight.name, 0, weight.shape[0])
+def _whole(weight: Weight) -> RowRange:
+    return RowRange(weight.name, 0, weight.shape[0])
 
 
-def _respelled(weights: Mapping[str, Weight], table: NameTable) -> Iterator[tuple[str, Site]]:
+def _respelled(weights: Mapping[str, Weight], table: NameTable) -> Iterator[tuple[str, PatchSite]]:
     """The model's tensors as they would be after the table."""
-    pieces: dict[tuple[str, int], dict[int, Rows]] = defaultdict(dict)
+    pieces: dict[tuple[str, int], dict[int, RowRange]] = defaultdict(dict)
     for name, weight in weights.items():
         if (match := table.match(name)) is None:
             continue
@@ -50,20 +52,20 @@ def _respelled(weights: Mapping[str, Weight], table: NameTable) -> Iterator[tupl
                 yield match.names[0], (rows,)
             case Swap():
                 half = rows.length // 2
-                yield match.names[0], (Rows(rows.name, half, rows.length - half), Rows(rows.name, 0, half))
+                yield match.names[0], (RowRange(rows.name, half, rows.length - half), RowRange(rows.name, 0, half))
             case Fuse() as row:
                 pieces[match.names[0], len(row.old)][match.piece] = rows
             case Split(shares=shares):
                 unit = rows.length // sum(shares)
                 for index, piece in enumerate(match.names):
-                    yield piece, (Rows(rows.name, unit * sum(shares[:index]), unit * shares[index]),)
+                    yield piece, (RowRange(rows.name, unit * sum(shares[:index]), unit * shares[index]),)
     for (name, count), found in pieces.items():
         if len(found) == count:
             yield name, tuple(found[index] for index in range(count))
 
 
-def _spellings(weights: Mapping[str, Weight]) -> Iterator[tuple[str, Site]]:
-    """Of one component, the model's own first."""
+def _spellings(weights: Mapping[str, Weight]) -> Iterator[tuple[str, PatchSite]]:
+    """Every name that a LoRA may have for a component's tensors, the model's own first."""
     for name, weight in weights.items():
         yield name, (_whole(weight),)
     shapes = {name: weight.shape for name, weight in weights.items()}
@@ -76,21 +78,21 @@ def _spellings(weights: Mapping[str, Weight]) -> Iterator[tuple[str, Site]]:
             yield from _respelled(weights, translation(shapes).reversed())
 
 
-class _Component:
+class _ComponentSites:
     def __init__(self, weights: Mapping[str, Weight]) -> None:
-        self._sites: dict[str, Site] = {}
+        self._sites: dict[str, PatchSite] = {}
         self._by_ending: dict[str, list[str]] = defaultdict(list)
         spellings = list(_spellings(weights))
         for name, site in spellings:
             if self._sites.setdefault(_flat(name), site) is site and (ending := _FROM_THE_BLOCKS.search(name)):
                 self._by_ending[_flat(ending[0])].append(name)
         for name, site in spellings:
-            self._sites.setdefault(_flat(ONCE_LOADED.new_name(name)), site)
+            self._sites.setdefault(_flat(_ONCE_LOADED.new_name(name)), site)
 
-    def find(self, name: str) -> Site | None:
+    def find(self, name: str) -> PatchSite | None:
         return self._sites.get(_flat(name))
 
-    def find_by_ending(self, name: str, is_flat: bool) -> Site | None:
+    def find_by_ending(self, name: str, is_flat: bool) -> PatchSite | None:
         """transformers saves a model with or without its outer levels, and has moved some between versions."""
         flat = _flat(name)
         starts = [0, *(found.end() for found in re.finditer("_" if is_flat else r"\.", name))]
@@ -102,23 +104,26 @@ class _Component:
 
 
 class Sites:
+    """Finds the site of a patch, in whichever component its key means."""
+
     def __init__(self, draft: Draft) -> None:
         parts: dict[str | None, dict[str, Weight]] = defaultdict(dict)
         for weight in draft.weights:
             if weight.shape and weight.values.count:
                 part, name = draft.model.part_of(weight.name) if draft.model else (None, weight.name)
                 parts[part][name] = weight
-        self._parts = {part: _Component(weights) for part, weights in parts.items()}
+        self._parts = {part: _ComponentSites(weights) for part, weights in parts.items()}
         # A file with one component, or with none that we know, is all that any key can mean.
         named = [part for part in parts if part is not None]
-        self._main = DIFFUSION if DIFFUSION in parts else named[0] if len(named) == 1 else None
+        only_part = named[0] if len(named) == 1 else None
+        self._main = DIFFUSION if DIFFUSION in parts else only_part
 
     def _candidates(self, encoders: Sequence[str]) -> list[str | None]:
         if not encoders or self._main is None:
             return [self._main]
         return list(encoders)
 
-    def of(self, patch: Patch) -> Site | None:
+    def of(self, patch: Patch) -> PatchSite | None:
         encoders, path, is_flat = address_of(patch.module)
         # ComfyUI's name for Q, K and V alone, where Flux's single blocks fuse them with more.
         is_first_rows = path.endswith("linear1_qkv")
@@ -135,7 +140,7 @@ class Sites:
         return None
 
 
-def _first_rows(site: Site, count: int) -> Site:
+def _first_rows(site: PatchSite, count: int) -> PatchSite:
     found = []
     for rows in site:
         if count > 0:

@@ -3,13 +3,15 @@
 import bisect
 import itertools
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from readers.tensors.tensor import Shape
 
 Names = tuple[str, ...]
 Shapes = Mapping[str, Shape]
+Expected = Iterator[str]  # the names that a model must have
+Respellings = tuple[tuple[str, str], ...]  # patterns and their replacements, applied in order
 
 
 def plain(*layers: str) -> Names:
@@ -26,10 +28,16 @@ def under(modules: str | Iterable[str], *names: str) -> Names:
     return tuple(f"{module}.{name}" for module in modules for name in names)
 
 
-class Census:
-    """The names that are there."""
+def respelled(name: str, respellings: Respellings) -> str:
+    for pattern, replacement in respellings:
+        name = re.sub(pattern, replacement, name)
+    return name
 
-    def __init__(self, shapes: Mapping[str, Shape]) -> None:
+
+class Census:
+    """The names and shapes that a file has."""
+
+    def __init__(self, shapes: Shapes) -> None:
         self.shapes = shapes
         self._ordered = sorted(shapes)
 
@@ -44,7 +52,7 @@ class Census:
         return [size for name in self.starting(prefix) if name.endswith(ending) for size in self.shapes[name][1:2]]
 
     def blocks(self, stack: str, least: int = 1) -> list[str]:
-        """As many as there are, numbered from 0. So if one in the middle is missing, it is among these."""
+        """A stack's blocks: as many as there are, numbered from 0. So one that is missing in the middle is listed."""
         children = {name[len(stack) + 1 :].partition(".")[0] for name in self.starting(f"{stack}.")}
         return [f"{stack}.{number}" for number in range(max(least, sum(map(str.isdigit, children))))]
 
@@ -52,26 +60,28 @@ class Census:
         """The different starts of names that match."""
         return list(dict.fromkeys(found[0] for name in self._ordered if (found := re.match(pattern, name))))
 
+    def widens(self, convolution: str) -> bool:
+        """Whether it changes the number of channels, so that its residual block has another on its short cut."""
+        return len(set(self.shapes.get(convolution, ())[:2])) == 2
+
     def all_or_none(self, *names: str) -> Names:
-        """For a piece that only some models of a family have."""
+        """These names, if the file has any of them: for a piece that only some models of a family have."""
         return names if any(name in self.shapes for name in names) else ()
 
 
 @dataclass(frozen=True)
 class Anatomy:
-    """`expected` gives the names that a model must have, for its depth and its optional pieces."""
+    """The tensors of a family's whole model, under its original names."""
 
-    expected: Callable[[Census], Iterable[str]]
+    expected: Callable[[Census], Expected]  # for the depth and the optional pieces that a file has
     width: str  # a tensor whose first size is the model's width
     block: str  # a pattern for the blocks that count as its depth
     extras: Names = ()  # first parts of other names that are no cause for doubt
-    respellings: tuple[tuple[str, str], ...] = ()  # patterns for spellings that both loaders take too, and ours
+    respellings: Respellings = ()  # from spellings that both loaders take too
     is_exhaustive: bool = False  # it has every name; else some models have more inside its modules
 
-    def census(self, shapes: Mapping[str, Shape]) -> Census:
-        for pattern, replacement in self.respellings:
-            shapes = {re.sub(pattern, replacement, name): shape for name, shape in shapes.items()}
-        return Census(shapes)
+    def census(self, shapes: Shapes) -> Census:
+        return Census({respelled(name, self.respellings): shape for name, shape in shapes.items()})
 
     def missing(self, found: Census) -> list[str]:
         return [name for name in dict.fromkeys(self.expected(found)) if name not in found.shapes]
@@ -86,4 +96,5 @@ class Anatomy:
 
     def size(self, found: Census) -> tuple[int, int]:
         """The width and the depth."""
-        return (*found.shapes.get(self.width, ()), 0)[0], len(found.modules(self.block))
+        shape = found.shapes.get(self.width)
+        return shape[0] if shape else 0, len(found.modules(self.block))

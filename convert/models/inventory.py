@@ -2,23 +2,24 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass
 
-from convert.models import encoder_names
-from convert.models.anatomy import Census
+from convert.models.anatomy import Census, Shapes
 from convert.models.families import COMPONENTS, LLAMA_CPP
+from convert.models.families.language_models import LLAMA_CPP_GEMMA, LLAMA_CPP_LLM
+from convert.models.families.t5 import LLAMA_CPP_T5
 from convert.models.family import Family
 from convert.models.name_table import Fuse, NameTable, Transpose
 from convert.models.parts import SETTINGS
 from convert.models.recognise import Model, recognise
 from readers.tensors.tensor import Shape
 
-Shapes = Mapping[str, Shape]
-
 
 def _translated(shapes: Shapes, table: NameTable) -> dict[str, Shape]:
-    """A fused tensor is there only if all its pieces are. The sizes are those that anatomies measure, no others."""
+    """The names after the table, with a fused tensor only if all its pieces are there.
+
+    Of the sizes, only those that anatomies measure are right.
+    """
     found: dict[str, Shape] = {}
     pieces: Counter[str] = Counter()
     for name, shape in shapes.items():
@@ -34,22 +35,26 @@ def _translated(shapes: Shapes, table: NameTable) -> dict[str, Shape]:
 
 @dataclass(frozen=True)
 class Component:
-    """`shapes` are by the names in the file, less `prefix`. With no `model`, only the prefix says what it is."""
+    """One model in a file: its diffusion model, its VAE or an encoder."""
 
     part: str
     prefix: str
-    model: Model | None
-    shapes: Shapes
+    model: Model | None  # none if only the prefix says what it is
+    shapes: Shapes  # by the names in the file, less the prefix
     has_llama_cpp_names: bool = False
 
     @functools.cached_property
+    def table(self) -> NameTable | None:
+        """The way to its original names, if it has another library's."""
+        return self.model.translation(self.shapes) if self.model and self.model.translation else None
+
+    @functools.cached_property
     def _original(self) -> Shapes:
-        translation = self.model.translation if self.model else None
-        return _translated(self.shapes, translation(self.shapes)) if translation else self.shapes
+        return _translated(self.shapes, self.table) if self.table else self.shapes
 
     @functools.cached_property
     def family(self) -> Family | None:
-        """The original names may tell a variant that another library's do not."""
+        """Its family, told by the original names: they may show a variant that another library's do not."""
         if self.model and self.model.translation and (original := recognise(self._original)):
             return self.model.family if self.model.family.is_unet else original.family
         return self.model.family if self.model else None
@@ -60,21 +65,16 @@ class Component:
         return anatomy.census(self._original) if anatomy else Census(self._original)
 
     @property
-    def untranslatable(self) -> list[str]:
-        translation = self.model.translation if self.model else None
-        return translation(self.shapes).uncovered(self.shapes) if translation else []
-
-    @property
     def is_whole(self) -> bool:
         return bool(self.family and self.family.anatomy and not self.family.anatomy.missing(self.census))
 
 
 def _from_llama_cpp(shapes: Shapes) -> Component:
-    table = encoder_names.LLAMA_CPP_LLM
+    table = LLAMA_CPP_LLM
     if "enc.blk.0.attn_q.weight" in shapes:
-        table = encoder_names.LLAMA_CPP_T5
+        table = LLAMA_CPP_T5
     elif "blk.0.post_ffw_norm.weight" in shapes:
-        table = encoder_names.LLAMA_CPP_GEMMA
+        table = LLAMA_CPP_GEMMA
     shapes = _translated(shapes, table)
     model = recognise(shapes)
     if model is None or model.kind == LLAMA_CPP.kind:
@@ -83,7 +83,7 @@ def _from_llama_cpp(shapes: Shapes) -> Component:
 
 
 def components_of(model: Model, shapes: Shapes) -> list[Component]:
-    """The main one first. Tensors outside every component are in none."""
+    """A file's components, the main one first. Tensors outside every component are in none."""
     if model.kind == LLAMA_CPP.kind:
         return [_from_llama_cpp(shapes)]
     if not model.parts:
@@ -93,12 +93,8 @@ def components_of(model: Model, shapes: Shapes) -> list[Component]:
         part, local = model.part_of(name)
         if local not in SETTINGS:
             by_part[part][local] = shape
-    return [
-        Component(
-            part,
-            prefix,
-            model if part == model.kind and model.family is not COMPONENTS else recognise(by_part[part]),
-            by_part[part],
-        )
-        for part, prefix in model.parts.items()
-    ]
+    components = []
+    for part, prefix in model.parts.items():
+        is_main = part == model.kind and model.family is not COMPONENTS
+        components.append(Component(part, prefix, model if is_main else recognise(by_part[part]), by_part[part]))
+    return components

@@ -8,20 +8,20 @@ USUAL_PREFIX = "model.diffusion_model."  # of the diffusion model in a checkpoin
 
 
 @dataclass(frozen=True)
-class Part:
-    """`prefixes` starts with the one that stable-diffusion.cpp uses; `beside_unet` replaces it for SD 1, 2 and XL."""
+class PartPrefixes:
+    """The prefixes of one component."""
 
-    prefixes: tuple[str, ...]
-    beside_unet: str | None = None
+    prefixes: tuple[str, ...]  # first the one that stable-diffusion.cpp uses
+    beside_unet: str | None = None  # the one that it uses for SD 1, 2 and XL
 
     def canonical(self, unet: bool) -> str:
         return (unet and self.beside_unet) or self.prefixes[0]
 
 
 PARTS = {
-    DIFFUSION: Part((USUAL_PREFIX,)),
-    "vae": Part(("first_stage_model.", "vae.")),
-    "clip_l": Part(
+    DIFFUSION: PartPrefixes((USUAL_PREFIX,)),
+    "vae": PartPrefixes(("first_stage_model.", "vae.")),
+    "clip_l": PartPrefixes(
         (
             *("text_encoders.clip_l.transformer.", "cond_stage_model.transformer.", "cond_stage_model.model."),
             *("conditioner.embedders.0.transformer.", "conditioner.embedders.0.model."),
@@ -29,7 +29,7 @@ PARTS = {
         ),
         "cond_stage_model.transformer.",
     ),
-    "clip_g": Part(
+    "clip_g": PartPrefixes(
         (
             *("text_encoders.clip_g.transformer.", "cond_stage_model.1.transformer.", "cond_stage_model.1.model."),
             *("conditioner.embedders.1.transformer.", "conditioner.embedders.1.model."),
@@ -37,10 +37,11 @@ PARTS = {
         ),
         "cond_stage_model.1.transformer.",
     ),
-    "t5xxl": Part(("text_encoders.t5xxl.transformer.", "text_encoders.t5xxl.", "t5xxl.")),
-    "llm": Part(("text_encoders.llm.",)),
+    "t5xxl": PartPrefixes(("text_encoders.t5xxl.transformer.", "text_encoders.t5xxl.", "t5xxl.")),
+    "llm": PartPrefixes(("text_encoders.llm.",)),
 }
 JOINABLE = tuple(part for part in PARTS if part != DIFFUSION)
+ENCODER_PREFIXES = tuple(PARTS[part].prefixes[0] for part in ("clip_l", "clip_g", "t5xxl"))
 
 # What trainers and exporters put before a diffusion model's names, in the order tried.
 DIFFUSION_PREFIXES = (

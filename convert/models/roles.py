@@ -1,21 +1,10 @@
-"""What a weight does in its block, by its name: one table for every family and the usual encoders."""
+"""What a weight does in its block, by its name: one table of the usual spellings, and each family's exceptions."""
 
 import functools
 import re
-from enum import Enum
 
-
-class Role(Enum):
-    QUERIES = "attention queries"
-    KEYS = "attention keys"
-    VALUES = "attention values"
-    FUSED_QKV = "fused QKV"
-    ATTENTION_OUT = "attention output"
-    FEED_FORWARD_IN = "feed-forward input"
-    FEED_FORWARD_OUT = "feed-forward output"
-    MODULATION = "modulation"
-    TABLE = "embedding table"
-    HEAD = "language model head"
+from convert.models.families import FAMILIES
+from convert.models.family import Role
 
 
 def _projection(letter: str, word: str) -> tuple[str, ...]:
@@ -57,26 +46,30 @@ _LAYERS = {
         r"(gate|up|gate_up)_proj|ffn_(gate|up)(_exps|_shexp)?|fc1|wi(_[01])?|intermediate\.dense|dense_h_to_4h|proj_mlp",
     ),
 }
-_PATTERNS = {role: re.compile(rf"(^|\.)({'|'.join(layers)})$") for role, layers in _LAYERS.items()}
-
-# Layers that the table would misread.
-_EXCEPTIONS: tuple[tuple[re.Pattern[str], Role | None], ...] = (
-    (re.compile(r"^(output|lm_head)$"), Role.HEAD),
-    (re.compile(r"(embedder\d?|_in)\.mlp\.|distilled_guidance_layer\.|merger\."), None),  # outside the blocks
-    # Flux's single blocks have attention and feed-forward in the same two matrices.
-    (re.compile(r"single_blocks\.\d+\.linear1$|to_qkv_mlp_proj$"), Role.FEED_FORWARD_IN),
-    (re.compile(r"single_blocks\.\d+\.linear2$|single_transformer_blocks\.\d+\.proj_out$"), Role.ATTENTION_OUT),
-)
+# Layers that the table would misread, in any family.
+_EXCEPTIONS = {
+    r"^(output|lm_head)$": (Role.HEAD,),
+    r"(embedder\d?|_in)\.mlp\.|merger\.": (),  # outside the blocks
+}
 _LONGEST_NAME = 400  # the patterns backtrack, and no model's names come near this
 
 
+@functools.cache
+def _patterns() -> dict[re.Pattern[str], tuple[Role, ...]]:
+    """Every family's exceptions hold for every model, since a look-alike that we do not know has the same layers."""
+    exceptions = {pattern: roles for family in FAMILIES for pattern, roles in family.roles.items()}
+    usual = {rf"(^|\.)({'|'.join(layers)})$": (role,) for role, layers in _LAYERS.items()}
+    return {re.compile(pattern): roles for pattern, roles in (_EXCEPTIONS | exceptions | usual).items()}
+
+
 @functools.lru_cache(maxsize=4096)
-def role_of(name: str) -> Role | None:
-    """For a matrix. Experts' are often parameters without `.weight`."""
+def roles_of(name: str) -> tuple[Role, ...]:
+    """What a matrix does, its main role first. Experts' are often parameters without `.weight`."""
     if name.endswith("bias") or len(name) > _LONGEST_NAME:
-        return None
+        return ()
     layer = name.removesuffix(".weight").removesuffix("_weight")
-    for pattern, role in _EXCEPTIONS:
-        if pattern.search(layer):
-            return role
-    return next((role for role, pattern in _PATTERNS.items() if pattern.search(layer)), None)
+    return next((roles for pattern, roles in _patterns().items() if pattern.search(layer)), ())
+
+
+def role_of(name: str) -> Role | None:
+    return next(iter(roles_of(name)), None)

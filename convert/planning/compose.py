@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from convert.models.components import OPEN_CLIP
-from convert.models.families import COMPONENTS, LLAMA_CPP, SD1, SD2
+from convert.models.families import COMPONENTS, LLAMA_CPP
+from convert.models.families.clip import CLIP_G_WIDTH, CLIP_WIDTHS, OPEN_CLIP
 from convert.models.family import Family
 from convert.models.inventory import components_of
 from convert.models.parts import DIFFUSION, PARTS, SETTINGS, USUAL_PREFIX
@@ -16,7 +16,6 @@ from readers.errors import TensorError
 
 _CLIPS = {"clip_l", "clip_g"}
 _LATENT_CHANNELS = (4, 16, 32, 48)  # of the released VAEs; any other number is somebody's own model
-_CLIP_WIDTHS = {SD1: 768, SD2: 1024}
 
 
 def _part_of(weight: Weight, model: Model) -> str | None:
@@ -49,7 +48,7 @@ def as_checkpoint(draft: Draft, model: Model) -> Draft:
 
 
 def with_encoders_translated(draft: Draft) -> Draft:
-    """For a checkpoint. The loaders read OpenCLIP's names in one, and no others that we translate."""
+    """A checkpoint with its encoders under transformers' names. The loaders read OpenCLIP's in one, so those stay."""
     model = draft.model
     for part, prefix in model.parts.items() if model else ():
         own = without_prefix(Draft(tuple(w for w in draft.weights if w.name.startswith(prefix))), prefix)
@@ -62,7 +61,7 @@ def with_encoders_translated(draft: Draft) -> Draft:
 def only(draft: Draft, part: str | None) -> Draft:
     if part is None:
         return draft
-    model = draft.model or by_prefixes({weight.name: weight.shape for weight in draft.weights})
+    model = draft.model or by_prefixes(draft.shapes)
     if part not in model.parts:
         held = ", ".join(model.parts) or "no component that --only knows; try --key"
         raise TensorError(f"there is no {part} in it; it holds {held}", path=draft.weights[0].path)
@@ -121,7 +120,7 @@ def _misfit(family: Family, part: str, draft: Draft) -> str | None:
         return f"{family.name} has no {part}; it takes {', '.join(f'--{each}' for each in family.needs) or 'no others'}"
     if draft.model is None:
         return None
-    (component, *_) = components_of(draft.model, {weight.name: weight.shape for weight in draft.weights})
+    (component, *_) = components_of(draft.model, draft.shapes)
     found = component.census
     if part == "vae" and family.latent_channels:
         first_layers = ("decoder.conv_in.weight", "decoder.conv1.weight")
@@ -130,18 +129,18 @@ def _misfit(family: Family, part: str, draft: Draft) -> str | None:
                 expected = " or ".join(map(str, family.latent_channels))
                 return f"this VAE has {channels} latent channels, and {family.name}'s has {expected}"
     if part in _CLIPS:
-        expected_width = 1280 if part == "clip_g" else _CLIP_WIDTHS.get(family, 768)
+        expected_width = CLIP_G_WIDTH if part == "clip_g" else family.clip_l_width
         for width in found.columns("text_model.", "token_embedding.weight"):
-            if width in (768, 1024, 1280) and width != expected_width:
+            if width in CLIP_WIDTHS and width != expected_width:
                 return f"this CLIP is {width} wide, and {family.name}'s {part} is {expected_width} wide"
-    is_other = component.family and family.encoders and component.family.name not in family.encoders
+    is_other = component.family and family.encoders and component.family not in family.encoders
     if part in ("t5xxl", "llm") and is_other and component.is_whole:
-        return f"{family.name} needs {family.encoders[-1]}, and this is: {component.model}"
+        return f"{family.name} needs {family.encoders[-1].name}, and this is: {component.model}"
     return None
 
 
 def join(main: Draft, components: Mapping[str, Draft]) -> Draft:
-    """Each component replaces the main input's own."""
+    """One checkpoint, in which each component replaces the main input's own."""
     if not components:
         return main
     own = {part: _component(draft, part) for part, draft in components.items()}
@@ -153,12 +152,13 @@ def join(main: Draft, components: Mapping[str, Draft]) -> Draft:
 
 
 def pipeline(folders: Mapping[str, Draft]) -> Draft:
-    """The first is the diffusion model. A text encoder's folder does not say what it is, so its names do."""
+    """One checkpoint from a pipeline's folders, the diffusion model's first. An encoder is told by its names."""
     (_, main), *others = folders.items()
     components: dict[str, Draft] = {}
     for folder, draft in others:
         kind = draft.model.kind if draft.model else None
-        part = "vae" if folder == "vae" else kind if kind in PARTS else "llm"
+        encoder = kind if kind in PARTS else "llm"
+        part = "vae" if folder == "vae" else encoder
         if part == "clip_l" and part in components:
             part = "clip_g"
         if part in components:

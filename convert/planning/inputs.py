@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from convert.lora.adapter import Adapter, read_adapter
-from convert.lora.files import config_of, weights_path
+from convert.lora.config import config_of, weights_path
 from convert.lora.keys import is_pefts
 from convert.lora.merge import Lora
 from convert.models.parts import SENTENCEPIECE, TEKKEN
@@ -34,10 +34,10 @@ _TOKENIZER_FILES = {SENTENCEPIECE: (b"\n", "spiece.model or tokenizer.model"), T
 
 @dataclass(frozen=True)
 class Opened:
-    """A pipeline has no one `selection`."""
+    """An input, with the weights that were taken from it."""
 
     contents: Contents
-    selection: Selection | None
+    selection: Selection | None  # a pipeline has no one selection
     draft: Draft
 
 
@@ -70,9 +70,8 @@ def _pipeline(source: str, folders: list[Place], options: Options, session: Sess
     remarks: list[Remark] = []
     for folder in folders:
         if folder is folders[0] or paths.models_in(folder):
-            drafts[folder.name] = _checkpoint(
-                str(folder), Options(dialect=options.dialect), session, folder=f"{folder.name}/"
-            ).draft
+            alone = Options(dialect=options.dialect)
+            drafts[folder.name] = _checkpoint(str(folder), alone, session, folder=f"{folder.name}/").draft
         else:
             remarks.append(Caution(f"{folder} holds no weights, so the output lacks that component"))
     others = [path for path in paths.listing(session.locate(source)) if path.is_dir() and path not in folders]
@@ -84,7 +83,7 @@ def _pipeline(source: str, folders: list[Place], options: Options, session: Sess
 
 
 def open_input(source: str, options: Options, session: Session, whole_set: bool = False) -> Opened:
-    """`whole_set` takes a shard for all its siblings."""
+    """Opens IN. `whole_set` takes a shard for all its siblings."""
     if folders := pipeline_folders(session.locate(source)):
         return _pipeline(source, folders, options, session)
     return _checkpoint(source, options, session, whole_set)

@@ -8,13 +8,13 @@ from dataclasses import replace
 from operator import methodcaller
 
 from convert.models.families import LORA
-from convert.models.parts import DIFFUSION
 from convert.options import Options
 from convert.planning import compose
 from convert.planning.layout import Entry
+from convert.planning.translation import FROM_DIFFUSERS
 from convert.remarks import Caution, Note, Remark
-from convert.targets.judging.verdict import Finding, no
 from convert.targets.target import Naming, Target
+from convert.targets.verdict import Finding, no
 from convert.weights import Draft, Weight
 from readers.errors import TensorError
 from readers.text import listed, quoted
@@ -62,7 +62,7 @@ def filtered(draft: Draft, options: Options) -> Draft:
 
 
 def if_blocks_filtered_out(draft: Draft) -> Finding | None:
-    """Without its last blocks, a model looks like a whole one that is shallower."""
+    """A `no` if the filters took out whole blocks: without its last ones, a model looks whole and shallower."""
     if not draft.filtered_out or draft.model is None or draft.model.family is LORA:  # a LoRA may skip blocks
         return None
     kept = {found[0]: found["stack"] for weight in draft.weights if (found := _BLOCK.match(weight.name))}
@@ -98,7 +98,7 @@ def _named_for(draft: Draft, options: Options, target: Target) -> Draft:
         draft = draft.without(target.unused(draft))
     if model is None or options.add_prefix:
         return draft
-    is_diffusers = model.kind in (DIFFUSION, "vae", "controlnet") and model.translation is not None
+    is_diffusers = model.kind in FROM_DIFFUSERS and model.translation is not None
     if options.all and model.translation:  # a fused or split tensor has no one place in the saved nesting
         return draft
     match target.naming(model):
@@ -123,7 +123,7 @@ def _named_for(draft: Draft, options: Options, target: Target) -> Draft:
 
 
 def for_target(draft: Draft, options: Options, target: Target) -> Draft:
-    """Without the weights that the target never loads, and under the names that it reads."""
+    """The draft without the weights that the target never loads, and under the names that it reads."""
     draft = _named_for(draft, options, target)
     return target.prepared(draft if options.all else target.rearranged(draft))
 

@@ -17,7 +17,7 @@ from convert.planning.layout import Entry
 from convert.planning.metadata import output_metadata
 from convert.precision.chooser import Chooser, Written
 from convert.remarks import Caution, Remark
-from convert.targets.judging.verdict import Finding, if_one_shard
+from convert.targets.verdict import Finding, if_one_shard
 from convert.targets.known import target_for
 from convert.targets.target import Target
 from readers.blobs.session import Session

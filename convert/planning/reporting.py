@@ -12,7 +12,7 @@ from convert.planning.plan import Plan
 from convert.precision.labels import about_name
 from convert.remarks import cautions, left_out, notes
 from convert.report import Report, TensorReport, left_behind
-from convert.targets.judging.verdict import NO, ModelFile
+from convert.targets.verdict import NO, ModelFile
 from convert.targets.known import command_for, verdict_line, verdicts
 from readers.blobs.session import Session
 

@@ -11,7 +11,7 @@ from readers.text import listed, size_text
 
 
 def _identity(weight: Weight) -> Hashable:
-    """Equal for two weights only if they are the same view of the same storage, and no pass has changed them."""
+    """A key that two weights share only if they are the same view of the same storage, and unchanged."""
     tensor, saved = weight.values, weight.values.saved
     if weight.stored is not tensor or weight.companions or weight.unreadable or not tensor.count:
         return weight
@@ -34,7 +34,7 @@ def _aliases(weights: Iterable[Weight]) -> dict[str, str]:
 
 
 def stored_once(draft: Draft, tied: Tied | None) -> tuple[Draft, dict[str, str]]:
-    """Also gives metadata: each dropped name with the one that stays, as safetensors' `save_model` records them."""
+    """The draft without its aliases, and each dropped name with the one that stays, as `save_model` records them."""
     if tied in (None, Tied.ALL):
         return draft, {}
     aliases = _aliases(draft.weights)

@@ -15,11 +15,11 @@ from readers.tensors.tensor import Shape, TensorStorage
 from readers.tensors.values import as_numpy_type
 from readers.text import counted, listed
 
-_FROM_DIFFUSERS = (DIFFUSION, "vae", "controlnet")
+FROM_DIFFUSERS = (DIFFUSION, "vae", "controlnet")  # the kinds whose other names are that library's
 
 
 def _rearranged(weight: Weight, name: str, move: Callable[[TensorStorage], TensorStorage]) -> Weight:
-    """Plain rows keep their bytes when they move. Scaled ones would part from their scales, so they are decoded."""
+    """A weight with its values moved. Plain ones keep their bytes; scaled ones would lose their scales, so do not."""
     weight.require_values()
     values = move(weight.values)
     keeps_bytes = weight.stored is weight.values and values.dtype is weight.values.dtype
@@ -105,7 +105,7 @@ def obstacle(weights: Sequence[Weight], table: NameTable) -> str | None:
 
 
 def by_table(weights: Sequence[Weight], table: NameTable) -> Iterator[Weight]:
-    """For weights that have no `obstacle`."""
+    """The weights after the table. They must have no `obstacle`."""
     matches = _matches(weights, table)
     pieces = _pieces(matches)
     for weight in weights:
@@ -126,16 +126,16 @@ def by_table(weights: Sequence[Weight], table: NameTable) -> Iterator[Weight]:
 
 
 def with_original_names(draft: Draft) -> Draft:
-    """For one component, without its prefix."""
+    """One component, which has no prefix, under its original names."""
     model = draft.model
     if model is None or model.translation is None:
         return draft
     table = model.translation({weight.name: weight.shape for weight in (*draft.weights, *draft.filtered_out)})
-    whose = "diffusers'" if model.kind in _FROM_DIFFUSERS else f"{model.family.name}'s"
+    whose = "diffusers'" if model.kind in FROM_DIFFUSERS else f"{model.family.name}'s"
     if why := obstacle(draft.weights, table):
         return draft.saying(Caution(f"{whose} names are kept, all of them, as {why}"))
     translated = draft.holding(by_table(draft.weights, table))
-    if model.kind not in _FROM_DIFFUSERS:
+    if model.kind not in FROM_DIFFUSERS:
         return translated
     fused = len(draft.weights) - len(translated.weights)
     also = f", and {counted(fused, 'projection')} fused into others" if fused > 0 else ""

@@ -1,40 +1,28 @@
 """What ComfyUI loads, under which names, in which types, and with which node."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from convert.models.components import OPEN_CLIP
-from convert.models.families import EMBEDDING, LORA, SD1, SD2, SDXL
-from convert.models.family import Family
+from convert.models.families import EMBEDDING
+from convert.models.family import Family, Support
 from convert.models.inventory import Component
-from convert.models.parts import DIFFUSION, PARTS, USUAL_PREFIX
+from convert.models.parts import DIFFUSION, USUAL_PREFIX
 from convert.models.recognise import Model
 from convert.reasons import Choice, Reason
-from convert.remarks import Remark
 from convert.targets import comfyui_gguf, sdcpp_types
-from convert.targets.judging import schemes
-from convert.targets.judging.adapters import about_lora
-from convert.targets.judging.verdict import (
-    Finding,
-    ModelFile,
-    about_anatomy,
-    about_container,
-    no,
-    unknown,
-    unread_names,
-    unrecognised,
-)
-from convert.targets.target import Naming, Target
+from convert.targets.loader import Loader
+from convert.targets.target import Naming
 from convert.targets.type_rules import Candidate, Rule
+from convert.targets.verdict import Finding, ModelFile, no, unknown
 from convert.weights import Draft, Weight
-from readers.metadata import Metadata
+from readers.schemes.markers import LEAF, MARKERS
+from readers.schemes.scheme import Kind
 from readers.tensors.dtypes import DType
-from readers.tensors.tensor import TensorStorage
 from writers.formats.format import Format
 from writers.formats.gguf_file import GGUF
 
+_OWN_SCHEMES = {*MARKERS, Kind.LEGACY_FP8}
 _REMOVED_PREFIXES = {DIFFUSION: ("", USUAL_PREFIX, "model.", "net."), "controlnet": ("", "control_model.")}
-_LOADS_AS_CHECKPOINT = ("checkpoints", "Load Checkpoint")
 # For each kind, its folder under models/ and its node.
 _LOADERS = {
     DIFFUSION: ("diffusion_models", "Load Diffusion Model"),
@@ -45,44 +33,23 @@ _LOADERS = {
     "lora": ("loras", "Load LoRA"),
     "upscaler": ("upscale_models", "Load Upscale Model"),
 }
-_GGUF_NODES = {DIFFUSION: "Unet Loader (GGUF)", **dict.fromkeys(comfyui_gguf.ENCODERS, "CLIPLoader (GGUF)")}
-# Where "Load Checkpoint" looks for the other components.
-_IN_CHECKPOINT = {
-    SD1: ("first_stage_model.", "cond_stage_model.transformer."),
-    SD2: ("first_stage_model.", "cond_stage_model.model.", "conditioner.embedders.0.model."),
-    SDXL: (
-        *("first_stage_model.", "conditioner.embedders.0.transformer."),
-        *("conditioner.embedders.0.model.", "conditioner.embedders.1.model."),
-    ),
-}
-
-
-def _checkpoint_prefixes(family: Family) -> tuple[str, ...]:
-    vae = "first_stage_model." if family.label == "sd3" else "vae."
-    return _IN_CHECKPOINT.get(family) or (vae, *(PARTS[part].prefixes[0] for part in ("clip_l", "clip_g", "t5xxl")))
 
 
 @dataclass(frozen=True)
-class ComfyUI(Target):
-    """For safetensors, which it reads itself."""
+class ComfyUI(Loader):
+    """ComfyUI with no plugin, which reads safetensors."""
 
     name = "comfyui"
     program = "ComfyUI"
-    translates_encoders = True
-    respells_loras = True
-    follows_families = True
 
     makes_layers: bool = False
 
-    def for_format(self, format: Format | None) -> Target:
+    def for_format(self, format: Format | None) -> Loader:
         return _ComfyUIGguf() if format is GGUF else self
 
-    def naming(self, model: Model) -> Naming:
+    def _naming_alone(self, model: Model) -> Naming:
         # Translating a UNet itself, it leaves scales and markers behind.
         is_loaded = model.translation is None or (model.family.is_unet and not self.makes_layers)
-        if model.kind == DIFFUSION and len(model.parts) > 1:
-            is_usual = model.prefix == USUAL_PREFIX and model.translation is None
-            return Naming.AS_THEY_ARE if is_usual else Naming.CHECKPOINT
         if not is_loaded:
             return Naming.ORIGINAL
         return Naming.AS_THEY_ARE if model.prefix in _REMOVED_PREFIXES.get(model.kind, ()) else Naming.UNPREFIXED
@@ -92,7 +59,12 @@ class ComfyUI(Target):
         return comfyui_gguf.with_markers_in_sight(draft) if is_alone else draft
 
     def reads_scheme(self, weight: Weight, format: Format) -> bool:
-        return schemes.is_read_by_comfyui(weight)
+        """It reads its own. One that has its marker and that we do not know may be a later one."""
+        if weight.scheme is None or weight.scheme.kind is Kind.UNKNOWN:
+            return weight.is_marker or any(companion.name.endswith(LEAF) for companion in weight.companions)
+        has_correction = any(companion.name.endswith("weight_correction") for companion in weight.companions)
+        is_convolution = len(weight.shape) > 3
+        return weight.scheme.kind in _OWN_SCHEMES and not has_correction and not is_convolution
 
     def type_rules(self, wanted: DType) -> tuple[Rule, ...]:
         # It computes in 16 bits or more, whatever the file has.
@@ -101,31 +73,23 @@ class ComfyUI(Target):
     def needed_type(self, candidate: Candidate) -> Choice | None:
         return sdcpp_types.marker_type(candidate)
 
-    def review(
-        self, model: Model | None, tensors: Sequence[TensorStorage], metadata: Metadata, format: Format
-    ) -> list[Remark]:
-        return []  # it reads names of any length
+    def name_bytes(self, format: Format) -> int | None:
+        return None
 
     def _is_checkpoint(self, file: ModelFile) -> bool:
-        prefixes = _checkpoint_prefixes(file.model.family)
+        prefixes = file.model.family.checkpoint_prefixes
         return file.is_checkpoint and all(component.prefix in prefixes for component in file.components[1:])
 
-    def _reads_untranslated(self, component: Component) -> bool:
-        assert component.model
-        family = component.model.family
-        return family is OPEN_CLIP or family.comfyui.reads_diffusers
+    def _support(self, family: Family) -> Support:
+        return family.comfyui
 
     def _about_component(self, component: Component, file: ModelFile) -> Iterator[Finding]:
-        model, family = component.model, component.family
-        if model is None or family is None:
-            yield unrecognised(component)
+        yield from super()._about_component(component, file)
+        if (family := component.family) is None:
             return
-        yield from about_anatomy(component, family.comfyui)
         if component.has_llama_cpp_names and file.format is not GGUF:
             yield no("it reads llama.cpp's names only from GGUF")
-        if model.translation and not self._reads_untranslated(component):
-            yield unread_names(component, self.name)
-        elif model.translation and any(weight.scheme for _, weight in file.weights_of(component)):
+        if component.table and any(weight.scheme for _, weight in file.weights_of(component)):
             yield no(f"it loses the scales when it translates these names; --only {component.part} translates them")
         has_vocabulary = component.has_llama_cpp_names and "tokenizer.ggml.tokens" in file.metadata
         if family.tokenizer and family.tokenizer not in component.shapes and not has_vocabulary:
@@ -135,12 +99,7 @@ class ComfyUI(Target):
         main = file.main
         if file.format is GGUF and main.family and not main.family.comfyui.refusal:
             yield from comfyui_gguf.findings(file)
-        yield from about_container(file)
-        if main.family is LORA:
-            yield from about_lora(file)
-        elif main.family is not EMBEDDING:
-            for component in file.components if self._is_checkpoint(file) else [main]:
-                yield from self._about_component(component, file)
+        yield from self._about_model(file, file.components if self._is_checkpoint(file) else [main])
         if main.prefix not in _REMOVED_PREFIXES.get(main.part, ("",)):
             yield no(f"it does not look under '{main.prefix}'; --target comfyui removes that")
         if file.is_checkpoint and not main.prefix:
@@ -149,11 +108,10 @@ class ComfyUI(Target):
             yield no("it does not read shards; write one file")
         if not self._is_checkpoint(file) and (markers := comfyui_gguf.unseen_markers(file.draft)):
             yield no(f"it would miss {markers[0].name}, and sample wrongly; --target comfyui puts it where it looks")
-        if format := file.format:
-            yield from schemes.about_scales(file.draft.weights, lambda each: self.reads_scheme(each, format), self.name)
+        yield from self._about_scales(file)
 
     def _loader(self, file: ModelFile) -> tuple[str, str]:
-        return _LOADS_AS_CHECKPOINT if self._is_checkpoint(file) else _LOADERS[file.main.part]
+        return ("checkpoints", "Load Checkpoint") if self._is_checkpoint(file) else _LOADERS[file.main.part]
 
     def instructions(self, file: ModelFile) -> str:
         if file.model.family is EMBEDDING:
@@ -166,13 +124,15 @@ class ComfyUI(Target):
 
 
 class _ComfyUIGguf(ComfyUI):
+    """ComfyUI through ComfyUI-GGUF."""
+
     def naming(self, model: Model) -> Naming:
         naming = super().naming(model)
         # stable-diffusion.cpp removes no other prefix, and this way one file serves both.
         return Naming.UNPREFIXED if naming is Naming.AS_THEY_ARE and model.prefix != USUAL_PREFIX else naming
 
     def prepared(self, draft: Draft) -> Draft:
-        return comfyui_gguf.with_tokenizers_signed(comfyui_gguf.with_markers_in_sight(draft))
+        return comfyui_gguf.prepared(draft)
 
     def reads_scheme(self, weight: Weight, format: Format) -> bool:
         return False
@@ -191,9 +151,8 @@ class _ComfyUIGguf(ComfyUI):
     def _is_checkpoint(self, file: ModelFile) -> bool:
         return False
 
-    def _reads_untranslated(self, component: Component) -> bool:
-        """It cannot fuse packed tensors."""
-        return component.model is not None and component.model.family.is_unet
+    def _reads_untranslated(self, model: Model, prefix: str) -> bool:
+        return model.family.is_unet  # it cannot fuse packed tensors
 
     def _loader(self, file: ModelFile) -> tuple[str, str]:
-        return _LOADERS[file.main.part][0], _GGUF_NODES[file.main.part]
+        return _LOADERS[file.main.part][0], comfyui_gguf.NODES[file.main.part]

@@ -3,37 +3,29 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from convert.models.families import SDXL
+from convert.models.families import FAMILIES
 from convert.models.parts import DIFFUSION, SAMPLING_MARKERS, TEKKEN, TOKENIZERS
 from convert.models.recognise import Model
 from convert.reasons import Choice, Reason, widened
-from convert.targets.judging.verdict import Finding, ModelFile, no, unknown
 from convert.targets.type_rules import Candidate
+from convert.targets.verdict import Finding, ModelFile, no, unknown
 from convert.weights import Draft, Weight
 from readers.tensors.dtypes import DType
 from readers.text import listed, shorten
 from writers.formats.gguf_file import ARCHITECTURE
 
 PROGRAM = "ComfyUI-GGUF"
-ENCODERS = ("t5xxl", "llm")
+NODES = {DIFFUSION: "Unet Loader (GGUF)", "t5xxl": "CLIPLoader (GGUF)", "llm": "CLIPLoader (GGUF)"}
 
-_LABELS = {
-    DIFFUSION: {
-        *("flux", "sd1", "sdxl", "sd3", "aura", "hidream"),
-        *("cosmos", "ltxv", "hyvid", "wan", "lumina2", "qwen_image"),
-    },
-    "t5xxl": {"t5", "t5encoder"},
-    "llm": {"llama", "qwen2vl", "qwen3", "qwen3vl"},
-}
+# The labels that it knows for each kind of model.
+_LABELS = {("llm", "llama"), *((family.kind, family.label) for family in FAMILIES if family.label)}
 _NO_LABEL = (None, "pig", "cow")
-_SURELY_DETECTED = ("flux", "sd1", "sdxl")  # without a label, and with no axes of size 1 that a writer may have lost
-_PLAIN = (DType.F32, DType.F16)
 _UNDECODED = ("Q1_0", "Q2_0")
 _TOKENIZER_BYTES = Reason("a tokenizer's bytes, which GGUF has no unsigned type for")
 
 
 def label_of(model: Model) -> str | None:
-    """It takes a label on trust, so only names that it loads may have one."""
+    """The label to write. It takes one on trust, so only names that it loads may have one."""
     if model.has_convolutions_for_linears:  # which it repairs only in a file without a label
         return None
     return model.family.label if model.translation is None or model.family.is_unet else None
@@ -55,7 +47,7 @@ def _is_tokenizer(weight: Weight) -> bool:
 
 
 def needed_type(candidate: Candidate) -> Choice | None:
-    """For a weight that nobody asked to change. F32 holds every value of a packed type."""
+    """The type that a weight needs if nobody asked to change it. F32 holds every value of a packed type."""
     if _is_tokenizer(candidate.weight):
         return Choice(DType.I8, _TOKENIZER_BYTES)
     if candidate.family and candidate.family.label and _stays_packed(candidate):
@@ -63,22 +55,23 @@ def needed_type(candidate: Candidate) -> Choice | None:
     return None
 
 
-def with_tokenizers_signed(draft: Draft) -> Draft:
-    """ComfyUI takes the tensor's bytes whatever its type, so they must not be widened."""
+def _signed(tokenizer: Weight) -> Weight:
+    """The same bytes as I8. ComfyUI takes them whatever their type, so they must not be widened."""
+    tensor = replace(tokenizer.values, dtype=DType.I8)
+    return replace(tokenizer, values=tensor, stored=tensor)
 
-    def signed(weight: Weight) -> Weight:
-        tensor = replace(weight.values, dtype=DType.I8)
-        return replace(weight, values=tensor, stored=tensor)
 
-    if not any(map(_is_tokenizer, draft.weights)):
-        return draft
-    return draft.holding(signed(weight) if _is_tokenizer(weight) else weight for weight in draft.weights)
+def prepared(draft: Draft) -> Draft:
+    """The draft with its markers and its tokenizer as a GGUF must hold them."""
+    if any(map(_is_tokenizer, draft.weights)):
+        draft = draft.holding(_signed(weight) if _is_tokenizer(weight) else weight for weight in draft.weights)
+    return with_markers_in_sight(draft)
 
 
 def unseen_markers(draft: Draft) -> list[Weight]:
-    """A loader of diffusion models alone drops every name outside their prefix. ComfyUI reads these for SDXL."""
+    """The markers that a loader of diffusion models alone would drop, as it does every name outside their prefix."""
     model = draft.model
-    if model is None or model.family is not SDXL or not model.prefix:
+    if model is None or not model.family.has_sampling_markers or not model.prefix:
         return []
     names = {weight.name for weight in draft.weights}
     markers = (weight for weight in draft.weights if weight.name in SAMPLING_MARKERS)
@@ -86,7 +79,7 @@ def unseen_markers(draft: Draft) -> list[Weight]:
 
 
 def with_markers_in_sight(draft: Draft) -> Draft:
-    """Each is there twice then, as stable-diffusion.cpp looks only outside."""
+    """The draft with those inside the prefix too. They stay outside, where alone stable-diffusion.cpp looks."""
     if not (markers := unseen_markers(draft)):
         return draft
     assert draft.model
@@ -96,16 +89,16 @@ def with_markers_in_sight(draft: Draft) -> Draft:
 def _about_label(file: ModelFile) -> Iterator[Finding]:
     main, label = file.main, file.metadata.get(ARCHITECTURE)
     assert main.family
-    if main.part not in _LABELS:
+    if main.part not in NODES:
         yield no(f"{PROGRAM} loads only diffusion models, T5 and language models; write safetensors")
     elif main.family.label is None:
         yield no(f"{PROGRAM} has no label for {main.family.name}; write safetensors")
     elif label in _NO_LABEL:
-        if main.part != DIFFUSION or main.family.label == "qwen_image":
+        if main.part != DIFFUSION or main.family.is_found_without_label is False:
             yield no(f"{PROGRAM} needs a label, which --target comfyui adds")
-        elif main.family.label not in _SURELY_DETECTED:
+        elif main.family.is_found_without_label is None:
             yield unknown(f"without a label {PROGRAM} has to guess the family; --target comfyui adds one")
-    elif not isinstance(label, str) or label not in _LABELS[main.part]:
+    elif not isinstance(label, str) or (main.part, label) not in _LABELS:
         yield no(f"{PROGRAM} does not know the label '{shorten(str(label), 40)}' for this kind of model")
     elif label == "llama" and not main.has_llama_cpp_names:
         yield no(f"under the label 'llama', {PROGRAM} would reorder the rows of Q and K")
@@ -113,6 +106,10 @@ def _about_label(file: ModelFile) -> Iterator[Finding]:
         yield no(f"only under the label 'llama' does {PROGRAM} put the rows of Q and K back in order")
     elif file.model.has_convolutions_for_linears:
         yield no(f"with a label, {PROGRAM} does not make its 4-D proj_in linear again")
+
+
+def _computes_with(dtype: DType) -> bool:
+    return dtype in (DType.F32, DType.F16, DType.BF16) or (dtype.is_quantized and dtype.name not in _UNDECODED)
 
 
 def findings(file: ModelFile) -> Iterator[Finding]:
@@ -124,12 +121,12 @@ def findings(file: ModelFile) -> Iterator[Finding]:
             packed.append(weight.name)
         elif name in TOKENIZERS and dtype is not DType.I8:
             yield no(f"its {name} was widened to {dtype}, and is no tokenizer any more; convert the original again")
-        elif name.endswith(("weight", "bias")) and dtype not in _PLAIN:
-            is_unpacked = (dtype is DType.BF16 or dtype.is_quantized) and dtype.name not in _UNDECODED
-            unusable += [] if is_unpacked else [f"{weight.name} ({dtype})"]
+        elif name.endswith(("weight", "bias")) and not _computes_with(dtype):
+            unusable.append(f"{weight.name} ({dtype})")
     if packed:
         yield no(f"{PROGRAM} does not unpack {listed(packed, 2)}; --target comfyui widens such tensors")
     if unusable:
         yield no(f"{PROGRAM} cannot compute with {listed(unusable, 2)}; give a --type")
-    if family and family.name == "LTX-2":
-        yield unknown(f"ComfyUI reads LTX-2's sizes from metadata, which only some versions of {PROGRAM} pass on")
+    if family and family.has_sizes_in_metadata:
+        sizes = f"{family.name}'s sizes"
+        yield unknown(f"ComfyUI reads {sizes} from metadata, which only some versions of {PROGRAM} pass on")

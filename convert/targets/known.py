@@ -3,16 +3,17 @@
 from convert.models.recognise import Model
 from convert.report import LoadsIn
 from convert.targets.comfyui import ComfyUI
-from convert.targets.judging.verdict import UNKNOWN, YES, ModelFile, gravest
 from convert.targets.llama_cpp import LlamaCpp
+from convert.targets.loader import Loader
 from convert.targets.sdcpp import StableDiffusionCpp
 from convert.targets.target import Target
+from convert.targets.verdict import UNKNOWN, YES, ModelFile, gravest
 from writers.formats.format import Format
 
 AUTO = "auto"
 NONE = Target()
-LOADERS = (StableDiffusionCpp(), ComfyUI())
-TARGETS = {target.name: target for target in (*LOADERS, NONE)}
+LOADERS = {loader.name: loader for loader in (StableDiffusionCpp(), ComfyUI())}
+TARGETS: dict[str, Target] = {**LOADERS, NONE.name: NONE}
 _LLAMA_CPP = LlamaCpp()
 
 
@@ -21,17 +22,17 @@ def _named(name: str, model: Model | None, format: Format) -> Target:
         return _LLAMA_CPP
     if name != AUTO:
         return TARGETS[name]
-    return next((target for target in LOADERS if model and target.is_automatic(model, format)), NONE)
+    return next((target for target in LOADERS.values() if model and target.is_automatic(model, format)), NONE)
 
 
 def target_for(name: str, model: Model | None, format: Format, makes_layers: bool = False) -> Target:
-    """`makes_layers` is for ComfyUI's quantized layers, which then decide `auto`."""
+    """The target that `--target` means for this output. ComfyUI's quantized layers, if it makes any, decide `auto`."""
     if name in (AUTO, ComfyUI.name) and model and makes_layers:
         return ComfyUI(makes_layers=True).for_format(format)
     return _named(name, model, format).for_format(format)
 
 
-def _loads_in(loader: Target, file: ModelFile | None) -> LoadsIn:
+def _loads_in(loader: Loader, file: ModelFile | None) -> LoadsIn:
     if file is None:
         return LoadsIn(loader.name, UNKNOWN, "the model is not recognised")
     loader = loader.for_format(file.format)
@@ -41,14 +42,14 @@ def _loads_in(loader: Target, file: ModelFile | None) -> LoadsIn:
 
 
 def verdicts(file: ModelFile | None) -> list[LoadsIn]:
-    """One for each program. There is no `file` for a model that is not recognised."""
-    return [_loads_in(loader, file) for loader in LOADERS]
+    """A verdict from each program. There is no `file` for a model that is not recognised."""
+    return [_loads_in(loader, file) for loader in LOADERS.values()]
 
 
 def command_for(file: ModelFile | None, loads_in: list[LoadsIn]) -> str | None:
-    commands = (TARGETS[each.program].command(file) for each in loads_in if file and each.verdict == YES)
+    commands = (LOADERS[each.program].command(file) for each in loads_in if file and each.verdict == YES)
     return next(filter(None, commands), None)
 
 
 def verdict_line(loads_in: LoadsIn) -> str:
-    return f"{TARGETS[loads_in.program].program}: {loads_in.verdict}; {loads_in.reason}"
+    return f"{LOADERS[loads_in.program].program}: {loads_in.verdict}; {loads_in.reason}"

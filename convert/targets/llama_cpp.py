@@ -1,19 +1,15 @@
 """llama.cpp's own models, which stay loadable by it when they are requantized."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from convert.models.families import LLAMA_CPP
 from convert.models.recognise import Model
-from convert.remarks import Remark
-from convert.targets.target import Target, refuse_long_names
+from convert.targets.target import Target
 from convert.targets.type_rules import Candidate, Rule
-from readers.metadata import Metadata
 from readers.tensors.dtypes import DType
-from readers.tensors.tensor import TensorStorage
 from writers.formats.format import Format
 from writers.formats.gguf_file import GGUF
 
-_FORMATS = (GGUF,)
 _UNPACKED = (
     r"ffn_gate_inp|pos(ition)?_embd|token_types|_norm\b|conv|attn_rel_b|patch_embd|altup|laurel|per_layer_model_proj"
     r"|time_mix_(first|lerp|[wavg]\d|decay_w\d)"
@@ -32,12 +28,13 @@ _RULES = (
 
 
 class LlamaCpp(Target):
-    """It has no name of its own for `--target`: it renames and drops nothing, and stands in for `none`."""
+    """llama.cpp's needs. It renames and drops nothing, so it has no name for `--target` and stands in for `none`."""
 
     program = "ggml"
+    refuses_long_names = True
 
     def is_automatic(self, model: Model, format: Format) -> bool:
-        return model.family is LLAMA_CPP and format in _FORMATS
+        return model.family is LLAMA_CPP and format is GGUF
 
     def type_rules(self, wanted: DType) -> tuple[Rule, ...]:
         return () if wanted is DType.F32 else _RULES
@@ -45,9 +42,3 @@ class LlamaCpp(Target):
     def name_in_mix(self, name: str, all_names: Collection[str]) -> str:
         is_also_the_head = name == "token_embd.weight" and "output.weight" not in all_names
         return "output.weight" if is_also_the_head else name
-
-    def review(
-        self, model: Model | None, tensors: Sequence[TensorStorage], metadata: Metadata, format: Format
-    ) -> list[Remark]:
-        refuse_long_names(format.name_bytes, tensors, self.program)
-        return []

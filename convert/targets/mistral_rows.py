@@ -6,8 +6,7 @@ llama.cpp's names, so that no program takes the rows for transformers'.
 
 from dataclasses import dataclass, replace
 
-from convert.models.components import MISTRAL
-from convert.models.encoder_names import LLAMA_CPP_LLM
+from convert.models.families.language_models import LLAMA_CPP_LLM, MISTRAL
 from convert.remarks import Note
 from convert.weights import Draft, Weight
 from readers.tensors.tensor import Saved, TensorStorage

@@ -1,12 +1,11 @@
 """The `sd-cli` line that loads a file. Upper-case words stand for the files that the user adds."""
 
-from convert.models.components import UMT5
 from convert.models.parts import DIFFUSION
-from convert.targets.judging.verdict import ModelFile
+from convert.targets.verdict import ModelFile
 from readers.text import quoted
 
 _CAT = "a lovely cat"
-# It finds these markers only in the file given to -m, and only for SDXL.
+# It finds these markers only in the file given to -m, and only for a family that has them.
 _PREDICTIONS = {"edm_vpred.sigma_max": "edm_v", "v_pred": "v"}
 
 
@@ -22,7 +21,7 @@ def _diffusion_flags(file: ModelFile, out: str) -> list[str]:
         flags = [f"-m {out}" if is_checkpoint else f"--diffusion-model {out}"]
         flags += (f"--{part} {part.upper()}" for part in missing)
     predictions = [value for marker, value in _PREDICTIONS.items() if marker in file.by_name]
-    if predictions and not (is_checkpoint and family.label == "sdxl"):
+    if predictions and not (is_checkpoint and family.has_sampling_markers):
         flags.append(f"--prediction {predictions[0]}")
     flags += (flag.words for flag in family.flags if flag.sign is None or flag.sign.shows(file.main.census))
     return ["-M vid_gen", *flags] if family.is_video else flags
@@ -44,7 +43,7 @@ def command(file: ModelFile) -> str:
         flags = ["-m MODEL", f"--control-net {out}", "--control-image IMAGE"]
     elif kind == "llm":  # none of the families that take one comes as a checkpoint
         flags = ["--diffusion-model MODEL", "--vae VAE", f"--llm {out}"]
-    elif file.main.family is UMT5:  # Wan's
+    elif file.main.family and file.main.family.is_video:
         flags = ["-M vid_gen", "--diffusion-model MODEL", "--vae VAE", f"--t5xxl {out}"]
     else:
         flags = ["-m MODEL", f"--{kind} {out}"]

@@ -1,8 +1,9 @@
 """Which weights stable-diffusion.cpp and ComfyUI-GGUF gain nothing from quantizing."""
 
-from convert.models.families import EMBEDDING, LORA, UNQUANTIZED
+from convert.models.families import EMBEDDING, LORA
+from convert.models.family import Role
 from convert.models.parts import SAMPLING_MARKERS
-from convert.models.roles import Role, role_of
+from convert.models.roles import role_of
 from convert.reasons import Choice, Reason
 from convert.targets.type_rules import Candidate, Rule
 from readers.tensors.dtypes import DType
@@ -11,18 +12,17 @@ from writers.encodings.known import encoding_of
 SMALL = 1024  # ComfyUI-GGUF's bound
 LARGE = 1 << 18  # from here on, F32 is worth avoiding
 
+# Left unquantized in every family: stable-diffusion.cpp's own list, and the names that diffusers gives those layers.
+_UNQUANTIZED = (
+    *("img_in.", "txt_in.", "time_in.", "vector_in.", "guidance_in.", "final_layer.", "x_embedder.", "t_embedder."),
+    *("y_embedder.", "pos_embed", "context_embedder.", "time_embed.", "label_emb.", "embedding", "time_text_embed."),
+    *("^proj_out.", "^norm_out.", "^proj_in.", "patch_embed", "condition_embedder.", "time_guidance_embed."),
+    *("text_projection", "visual_projection"),
+)
 _POSITIONS = r"position(al)?_embedding|attention_bias|rel_b"
 _ROUTERS = r"(router|ffn_gate_inp|mlp\.gate)\.weight$"
 _MOST_EXPERTS = 1024
 _EXPERTS = r"experts\.|_exps\."
-
-
-def _f32(candidate: Candidate) -> DType:
-    return DType.F32
-
-
-def _f16(candidate: Candidate) -> DType:
-    return DType.F16
 
 
 def _f32_if_small(candidate: Candidate) -> DType:
@@ -35,6 +35,10 @@ def _sixteen_bits(candidate: Candidate) -> DType:
 
 def _packed_table(candidate: Candidate) -> DType:
     return encoding_of(candidate.wanted).table_type
+
+
+def _is_vector(candidate: Candidate) -> bool:
+    return candidate.rank < 2 or candidate.name.endswith("bias")
 
 
 def _is_bare_parameter(candidate: Candidate) -> bool:
@@ -55,41 +59,40 @@ def _is_used_unpacked(candidate: Candidate) -> bool:
 
 
 def _unchanged(candidate: Candidate) -> DType:
-    """Or 16 bits, if it is stored in a way that the file cannot keep."""
+    """Its own type, or 16 bits if it is stored in a way that the file cannot keep."""
     weight = candidate.weight
     return DType.F16 if weight.was_packed or weight.source_type.is_quantized else weight.source_type
 
 
 def _is_outer_layer(candidate: Candidate) -> bool:
-    return candidate.is_among(UNQUANTIZED + (candidate.family.unquantized if candidate.family else ()))
+    return candidate.is_among(_UNQUANTIZED + (candidate.family.unquantized if candidate.family else ()))
 
+
+# For fp8 and ComfyUI's quantized layers in safetensors, these hold too, and keep a weight as it is.
+_UNPACKED = Rule("the loaders use it unpacked", _is_used_unpacked, DType.F32)
+_ROUTER = Rule("a router decides by small differences", _is_router, _f32_if_small)
+_IN_A_LORA = Rule("a LoRA is unpacked when it is applied", lambda c: c.family is LORA, _sixteen_bits)
+_IN_THE_VAE = Rule("every pixel passes through the VAE", lambda c: c.part == "vae", DType.F16)
+_OUTER = Rule("a first, last or conditioning layer", _is_outer_layer, _sixteen_bits)
 
 RULES = (
-    Rule("--type f32", lambda c: c.wanted in (DType.F32, DType.F64), _f32),
-    Rule(
-        "biases, norms and other 1-D tensors are F32 in memory", lambda c: c.rank < 2 or c.name.endswith("bias"), _f32
-    ),
-    Rule("the loaders use it unpacked", _is_used_unpacked, _f32),
+    Rule("--type f32", lambda c: c.wanted in (DType.F32, DType.F64), DType.F32),
+    Rule("biases, norms and other 1-D tensors are F32 in memory", _is_vector, DType.F32),
+    _UNPACKED,
     Rule("a position table is F32 in memory", lambda c: c.matches(_POSITIONS), _f32_if_small),
-    Rule("a router decides by small differences", _is_router, _f32_if_small),
+    _ROUTER,
     Rule("a bare parameter cannot be packed", _is_bare_parameter, _f32_if_small),
-    Rule("convolutions are F16 in memory", lambda c: c.rank > 2 and not c.matches(_EXPERTS), _f16),
-    Rule("a LoRA is unpacked when it is applied", lambda c: c.family is LORA, _sixteen_bits),
-    Rule("every pixel passes through the VAE", lambda c: c.part == "vae", _f16),
+    Rule("convolutions are F16 in memory", lambda c: c.rank > 2 and not c.matches(_EXPERTS), DType.F16),
+    _IN_A_LORA,
+    _IN_THE_VAE,
     Rule("an embedding table stays packed in few types", _is_table, _packed_table),
-    Rule("a first, last or conditioning layer", _is_outer_layer, _sixteen_bits),
-    Rule("too small for packing to save memory", lambda c: c.count <= SMALL and c.wanted.is_quantized, _f32),
+    _OUTER,
+    Rule("too small for packing to save memory", lambda c: c.count <= SMALL and c.wanted.is_quantized, DType.F32),
 )
-
-# For fp8 and ComfyUI's quantized layers, in safetensors.
 ONLY_LINEAR_LAYERS = (
     Rule("not a linear layer's weight", lambda c: c.rank != 2 or _is_bare_parameter(c), _unchanged),
     Rule("a table", lambda c: _is_table(c) or c.matches(_POSITIONS), _unchanged),
-    Rule("the loaders use it unpacked", _is_used_unpacked, _unchanged),
-    Rule("a router decides by small differences", _is_router, _unchanged),
-    Rule("a LoRA is unpacked when it is applied", lambda c: c.family is LORA, _unchanged),
-    Rule("every pixel passes through the VAE", lambda c: c.part == "vae", _unchanged),
-    Rule("a first, last or conditioning layer", _is_outer_layer, _unchanged),
+    *(rule._replace(dtype=_unchanged) for rule in (_UNPACKED, _ROUTER, _IN_A_LORA, _IN_THE_VAE, _OUTER)),
 )
 
 

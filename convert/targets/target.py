@@ -1,12 +1,11 @@
 """What a target is: one loader's needs."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from enum import Enum, auto
 
 from convert.models.recognise import Model
 from convert.reasons import Choice
 from convert.remarks import Caution, Remark
-from convert.targets.judging.verdict import Finding, ModelFile
 from convert.targets.type_rules import Candidate, Rule
 from convert.weights import Draft, Weight
 from readers.errors import TensorError
@@ -27,19 +26,20 @@ class Naming(Enum):
 
 
 class Target:
-    """This one needs nothing, and is `--target none`. A loader's overrides what it needs."""
+    """What a program needs of an output. This base needs nothing, and is `--target none`."""
 
     name = "none"
     program = "the loader"  # for messages
     translates_encoders = False  # those inside a checkpoint
     respells_loras = False
-    follows_families = False  # whether the mixes raise the blocks that a family's row names
+    follows_families = False  # whether the mixes raise the blocks that a family's module names
+    refuses_long_names = False
 
     def is_automatic(self, model: Model, format: Format) -> bool:
         return False
 
     def for_format(self, format: Format | None) -> "Target":
-        """A loader has a reader for each format, and they differ."""
+        """Its needs for one format: a loader has a reader for each, and they differ."""
         return self
 
     # Names
@@ -52,7 +52,7 @@ class Target:
         return Naming.AS_THEY_ARE
 
     def rearranged(self, draft: Draft) -> Draft:
-        """With values in another order, where it needs that. Not under --all, which keeps them as they were."""
+        """The draft with values in another order, where it needs that. Not under --all, which keeps their order."""
         return draft
 
     def prepared(self, draft: Draft) -> Draft:
@@ -70,18 +70,18 @@ class Target:
         return None
 
     def type_rules(self, wanted: DType) -> tuple[Rule, ...]:
-        """The first that applies wins over `--type`."""
+        """Rules of which the first that applies wins over `--type`."""
         return ()
 
     def name_in_mix(self, name: str, all_names: Collection[str]) -> str:
         return name
 
     def needed_type(self, candidate: Candidate) -> Choice | None:
-        """For a weight that `--type` leaves alone, and that cannot keep its type in its place in the model."""
+        """The type of a weight that `--type` leaves alone, if it cannot keep its own in its place in the model."""
         return None
 
     def replacement_type(self, weight: Weight, dtype: DType, format: Format) -> Choice | None:
-        """For a weight that nobody asked to change, and that it cannot load as `dtype`."""
+        """The type of a weight that nobody asked to change, if it cannot be loaded as `dtype`."""
         return None
 
     # The finished plan
@@ -94,29 +94,17 @@ class Target:
         self, model: Model | None, tensors: Sequence[TensorStorage], metadata: Metadata, format: Format
     ) -> list[Remark]:
         """What there is to say about the output's tensors. Raises `TensorError` if it would not load at all."""
-        if long := names_longer_than(format.name_bytes, (tensor.name for tensor in tensors)):
-            return [Caution(f"stock ggml reads names of up to {format.name_bytes} bytes, and not: {listed(long, 2)}")]
-        return []
+        most = self.name_bytes(format)
+        long = names_longer_than(most, (tensor.name for tensor in tensors))
+        if long and self.refuses_long_names:
+            cause = f"its name is longer than the {most} bytes that {self.program} reads"
+            raise TensorError(f"{cause}; use --rename, or write safetensors", tensor=long[0])
+        return [Caution(f"stock ggml reads names of up to {most} bytes, and not: {listed(long, 2)}")] if long else []
 
-    # Any file
-
-    def findings(self, file: ModelFile) -> Iterator[Finding]:
-        """What speaks against its loading the file, the most basic cause first."""
-        return iter(())
-
-    def instructions(self, file: ModelFile) -> str:
-        """How to load a file that nothing speaks against."""
-        return ""
-
-    def command(self, file: ModelFile) -> str | None:
-        return None
+    def name_bytes(self, format: Format) -> int | None:
+        """The longest name that it reads, if there is a limit."""
+        return format.name_bytes
 
 
 def names_longer_than(most: int | None, names: Iterable[str]) -> list[str]:
     return [name for name in names if len(name.encode("utf-8", "replace")) > most] if most else []
-
-
-def refuse_long_names(most: int | None, tensors: Sequence[TensorStorage], program: str) -> None:
-    for name in names_longer_than(most, (tensor.name for tensor in tensors)):
-        cause = f"its name is longer than the {most} bytes that {program} reads; use --rename, or write safetensors"
-        raise TensorError(cause, tensor=name)

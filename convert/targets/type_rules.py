@@ -1,20 +1,14 @@
 """Rules by which a loader keeps a weight from the type that `--type` asks for."""
 
-import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from convert.models.family import Family, Fragments
+from convert.models.family import Family, Fragments, is_among
 from convert.reasons import Choice, Reason
 from convert.weights import Weight
 from readers.tensors.dtypes import DType
-
-
-@functools.cache
-def _pattern(fragments: Fragments) -> str:
-    return "|".join(fragment.replace(".", r"\.") for fragment in fragments)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,17 +33,19 @@ class Candidate:
         return re.search(pattern, self.name) is not None
 
     def is_among(self, fragments: Fragments) -> bool:
-        return bool(fragments) and self.matches(_pattern(fragments))
+        return is_among(self.name, fragments)
 
 
 class Rule(NamedTuple):
+    """The type of the weights that it applies to, and why."""
+
     reason: str
     applies: Callable[[Candidate], object]
-    type_for: Callable[[Candidate], DType]
+    dtype: DType | Callable[[Candidate], DType]
 
 
 def first_that_applies(rules: tuple[Rule, ...], candidate: Candidate) -> Choice | None:
     for rule in rules:
         if rule.applies(candidate):
-            return Choice(rule.type_for(candidate), Reason(rule.reason))
+            return Choice(rule.dtype(candidate) if callable(rule.dtype) else rule.dtype, Reason(rule.reason))
     return None

@@ -15,7 +15,7 @@ _NUMBER = re.compile(r"(?<![^._])\d{1,9}(?![^._])")
 @dataclass(frozen=True, eq=False)
 class Table:
     rows: list[list[str]]
-    alignments: str
+    alignments: str  # `<` or `>` for each column
 
 
 class TableLine(str):
@@ -60,7 +60,7 @@ def _row(pattern: str, members: list[dict[str, Any]]) -> tuple[str, ...]:
 
 
 def folded_rows(tensors: list[dict[str, Any]], most_lines: int = MOST_LINES) -> list[tuple[str, ...]]:
-    """Names that differ only in numbers share a line; then the deepest levels do, until it all fits."""
+    """Rows that names share if they differ only in numbers; then if only in their deepest levels, until all fit."""
     patterns: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for tensor in tensors:
         name = printable(tensor["name"])

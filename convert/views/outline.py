@@ -13,7 +13,7 @@ LIST_LINES = 20
 
 
 def outline(root: Any) -> dict[str, Any]:
-    """Each node has a `kind`, and a `value`, `children`, a `type` and `shape`, or `same_as` an earlier path."""
+    """The nesting as data: a node's `kind`, and its `value`, `children`, `type` and `shape`, or `same_as` a path."""
     seen: dict[int, tuple[str, Any]] = {}
     room = MOST_NODES
 
@@ -38,10 +38,8 @@ def outline(root: Any) -> dict[str, Any]:
                 node = sorted(node, key=repr) if room > len(node) else []
                 return describe(node, path, depth) | {"kind": "set"}
         if not isinstance(node, CONTAINER_TYPES):
-            return {
-                "kind": type(node).__name__,
-                "value": shorten(repr(node[:200] if isinstance(node, bytes) else node)),
-            }
+            start = node[:200] if isinstance(node, bytes) else node
+            return {"kind": type(node).__name__, "value": shorten(repr(start))}
         kind = node.name if isinstance(node, Record) else type(node).__name__
         if id(node) in seen and node:
             return {"kind": kind, "same_as": seen[id(node)][0]}
@@ -52,10 +50,8 @@ def outline(root: Any) -> dict[str, Any]:
         if isinstance(node, Record) and is_module(node):  # its hooks and the like are noise
             members, others = module_members(node)
             inside = [pair for pair in others if not pair[0].startswith("_") or pair[1]] + members
-        return {
-            "kind": kind,
-            "children": [{"name": n} | describe(v, shorten(join(path, n)), depth + 1) for n, v in inside],
-        }
+        described = [{"name": name} | describe(child, shorten(join(path, name)), depth + 1) for name, child in inside]
+        return {"kind": kind, "children": described}
 
     return describe(root, "", 0)
 

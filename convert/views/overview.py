@@ -1,20 +1,22 @@
 """`convert inspect`: what a checkpoint holds, from its headers alone."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from convert.lora.adapter import Adapter, Patch, lacks_alpha
+from convert.lora.keys import Slot
 from convert.models.families import LORA
 from convert.options import Options
 from convert.planning import inputs
 from convert.planning.checkpoint import weights_of
 from convert.planning.selection import Selection, is_optimizer, is_weights, select
 from convert.report import LoadsIn
-from convert.targets.judging.verdict import ModelFile, if_one_shard
 from convert.targets.known import verdict_line, verdicts
-from convert.views import listing, lora_facts, outline
+from convert.targets.verdict import ModelFile, if_one_shard
+from convert.views import listing, outline
 from convert.weights import Draft, count_schemes
 from readers.blobs.remote.links import is_url
 from readers.blobs.session import Session
@@ -30,6 +32,14 @@ SET_DEPTH = 4
 MOST_SETS = 200
 
 
+def _kind_of_set(tree: Tree, node: Any) -> str:
+    if is_optimizer(node):
+        return "optimizer state"
+    if is_module(node):
+        return "module"
+    return "state dict" if is_weights(tree, node) else "tensors"
+
+
 def _sets(tree: Tree, taken: str) -> list[dict[str, Any]]:
     """Modules, state dicts and optimizer states, nearest the top first."""
     found: list[dict[str, Any]] = []
@@ -37,23 +47,14 @@ def _sets(tree: Tree, taken: str) -> list[dict[str, Any]]:
     for _ in range(SET_DEPTH):
         deeper = []
         for key, node, above in level[: MOST_SETS - len(found)]:
-            kind = "optimizer state" if is_optimizer(node) else "module" if is_module(node) else "state dict"
-            if kind != "state dict" or key == taken or is_weights(tree, node):
+            kind, is_taken = _kind_of_set(tree, node), key == taken
+            if kind != "tensors" or is_taken:
                 tensors = tree.distinct(node, above)
                 nbytes = sum(getattr(tensor, "nbytes", 0) for tensor in tensors)
-                if kind == "state dict" and not is_weights(tree, node):
-                    kind = "tensors"
-                found.append(
-                    {"key": key, "kind": kind, "tensors": len(tensors), "nbytes": nbytes, "taken": key == taken}
-                )
-                if kind != "tensors":
-                    continue
-            for name, child in tree.children(node):
-                if (
-                    tree.holds_tensors(child)
-                    and not isinstance(child, TENSOR_TYPES)
-                    and all(child is not a for a in (*above, node))
-                ):
+                found.append({"key": key, "kind": kind, "tensors": len(tensors), "nbytes": nbytes, "taken": is_taken})
+            for name, child in tree.children(node) if kind == "tensors" else ():
+                is_cycle = any(child is outer for outer in (*above, node))
+                if tree.holds_tensors(child) and not isinstance(child, TENSOR_TYPES) and not is_cycle:
                     deeper.append((join(key, name), child, (*above, node)))
         level = deeper
     return [entry for entry in found if entry["tensors"]]
@@ -99,7 +100,7 @@ def _facts(chosen: Selection, draft: Draft) -> dict[str, Any]:
 
 
 def _loads_in(source: str, contents: Contents, chosen: Selection, session: Session) -> list[LoadsIn]:
-    """Of the file as it is. A loader takes all of a flat one, whatever a conversion would."""
+    """The verdicts on the file as it is. A loader takes all of a flat one, whatever a conversion would."""
     tensors = contents.root.items() if contents.flat else chosen.tensors
     named = [replace(tensor, name=name) for name, tensor in tensors if isinstance(tensor, TensorStorage)]
     draft = inputs.as_a_loader_finds(named, contents.metadata, source)
@@ -108,26 +109,42 @@ def _loads_in(source: str, contents: Contents, chosen: Selection, session: Sessi
     format = next((format for format in FORMATS if format.reader is contents.reader), None)
     paths = [Path(file.name) for file in session.files.values()]
     index = next((path for path in paths if path.suffix == ".json"), None)
-    path = Path(source) if len(paths) != 1 and index is None else index or paths[0]
+    path = index or (paths[0] if len(paths) == 1 else Path(source))
     path = Path(path.name) if is_url(source) else path  # a loader needs it downloaded
     lacks = if_one_shard(source, len(paths))
-    return verdicts(
-        ModelFile(path, format, model, draft, contents.metadata, format is not None and len(paths) > 1, lacks)
-    )
+    is_sharded = format is not None and len(paths) > 1
+    return verdicts(ModelFile(path, format, model, draft, contents.metadata, is_sharded, lacks))
+
+
+def _kind(patch: Patch) -> str:
+    return f"{patch.kind.value} with DoRA" if Slot.MAGNITUDE in patch else patch.kind.value
+
+
+def _lora_facts(adapter: Adapter) -> dict[str, Any]:
+    ranks = {patch: patch.rank for patch in adapter.patches if patch.rank}
+    # Those that give each patch's scale when divided by its rank.
+    alphas = {float(f"{patch.scale * rank:.6g}") for patch, rank in ranks.items()}
+    return {
+        "kinds": list(dict.fromkeys(map(_kind, adapter.patches))),
+        "patches": len(adapter.patches),
+        "ranks": sorted(set(ranks.values())),
+        "alphas": [] if lacks_alpha(adapter) else sorted(alphas),
+        "base": adapter.likely_base,
+    }
 
 
 def _lora(source: str, contents: Contents, draft: Draft, session: Session) -> dict[str, Any] | None:
     if draft.model is None or draft.model.family is not LORA:
         return None
     try:
-        return lora_facts.facts_of(inputs.adapter_of(source, contents, draft, session))
+        return _lora_facts(inputs.adapter_of(source, contents, draft, session))
     except ConvertError as error:  # the rest is still worth seeing
         session.warn(str(error))
         return None
 
 
 def overview(source: str, options: Options, with_tree: bool) -> dict[str, Any]:
-    """These fields are public, as the JSON of `convert inspect`."""
+    """All that is known of one model. These fields are public, as the JSON of `convert inspect`."""
     with Session(ignore_checksums=options.ignore_checksums) as session, blame(source):
         contents = inputs.open_contents(source, session)
         chosen = select(contents, options.key, options.all, options.ema)
@@ -147,10 +164,30 @@ def overview(source: str, options: Options, with_tree: bool) -> dict[str, Any]:
         }
 
 
+def _numbers(numbers: Iterable[float]) -> str:
+    return listed((f"{number:g}" for number in numbers), 4) or "unknown"
+
+
+def _lora_lines(facts: dict[str, Any]) -> Iterator[str]:
+    sizes = f"; rank {_numbers(facts['ranks'])}; alpha {_numbers(facts['alphas'])}" if facts["ranks"] else ""
+    yield f"  {listed(facts['kinds'])} on {counted(facts['patches'], 'tensor')}{sizes}"
+    yield f"  it seems to be for {facts['base']}" if facts["base"] else "  its names do not tell what it is for"
+
+
 def _value_text(value: Any) -> str:
     if isinstance(value, list) and len(value) > 8:
         return f"{shorten(repr(value[:4])[:-1], 70)}, ...] ({len(value):,} items)"
     return shorten(value if isinstance(value, str) else repr(value), 100)
+
+
+def _count_row(name: str, counts: dict[str, Any], noun: str) -> tuple[str, ...]:
+    return name, counted(counts[f"{noun}s"], noun), f"{counts['parameters']:,}", size_text(counts["nbytes"])
+
+
+def _set_row(entry: dict[str, Any]) -> tuple[str, ...]:
+    key = entry["key"] or "(the whole file)"
+    mark = "<- a conversion takes this" if entry["taken"] else ""
+    return key, entry["kind"], counted(entry["tensors"], "tensor"), size_text(entry["nbytes"]), mark
 
 
 def lines(facts: dict[str, Any], each_tensor: bool) -> Iterator[str]:
@@ -158,34 +195,14 @@ def lines(facts: dict[str, Any], each_tensor: bool) -> Iterator[str]:
     yield f"{facts['source']}: {facts['format']}{version}, {size_text(facts['nbytes'])}"
     if facts["model"]:
         yield f"model: {facts['model']}"
-        yield from lora_facts.lines(facts["lora"]) if facts["lora"] else ()
+        yield from _lora_lines(facts["lora"]) if facts["lora"] else ()
         yield from (f"  {verdict_line(LoadsIn(**each))}" for each in facts["loads_in"])
     once = ", tied ones counted once" if facts["tied"] else ""
     yield f"parameters: {facts['parameters']:,} in {counted(len(facts['tensors']), 'tensor')}{once}"
-    rows = [
-        (name, counted(r["tensors"], "tensor"), f"{r['parameters']:,}", size_text(r["nbytes"]))
-        for name, r in facts["types"].items()
-    ]
-    yield from listing.table(rows, "<>>>")
-    schemes = [
-        (s["name"], counted(s["weights"], "weight"), f"{s['parameters']:,}", size_text(s["nbytes"]))
-        for s in facts["schemes"]
-    ]
+    yield from listing.table([_count_row(name, row, "tensor") for name, row in facts["types"].items()], "<>>>")
     sections = {
-        "quantized": listing.table(schemes, "<>>>"),
-        "sets of weights": listing.table(
-            [
-                (
-                    s["key"] or "(the whole file)",
-                    s["kind"],
-                    counted(s["tensors"], "tensor"),
-                    size_text(s["nbytes"]),
-                    "<- a conversion takes this" * s["taken"],
-                )
-                for s in facts["sets"]
-            ],
-            "<<>><",
-        ),
+        "quantized": listing.table([_count_row(row["name"], row, "weight") for row in facts["schemes"]], "<>>>"),
+        "sets of weights": listing.table(list(map(_set_row, facts["sets"])), "<<>><"),
         "tied": [f"  {shorten(' = '.join(names), 300)}" for names in facts["tied"]],
         "unreadable": [f"  {entry['name']}: {entry['cause']}" for entry in facts["unreadable"]],
         "metadata": [f"  {shorten(key, 100)}: {_value_text(value)}" for key, value in facts["metadata"].items()],

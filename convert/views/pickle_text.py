@@ -64,7 +64,7 @@ def _within(node: _Node, room: int) -> str | None:
 
 
 def _laid_out(node: _Node, indent: int, after: int) -> Iterator[str]:
-    """`after` is the room that closing brackets will need on the last line."""
+    """The node in pieces of text. `after` is the room that closing brackets will need on its last line."""
     if isinstance(node, str):
         yield node
     elif (text := _within(node, WIDTH - indent - after)) is not None:

@@ -2,15 +2,16 @@
 
 import difflib
 import fnmatch
+import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from convert.options import Options
 from convert.planning import inputs
 from convert.planning.checkpoint import weights_of
-from convert.planning.selection import Selection, select
+from convert.planning.selection import select
 from convert.views import statistics
 from convert.views.tensor_text import tensor_text
 from convert.weights import Weight
@@ -28,34 +29,30 @@ _SLICED = re.compile(r"(.+)\[([^\[\]]*)\]", re.DOTALL)
 
 
 def _matches(tensors: Children, wanted: str) -> tuple[Children, str | None]:
-    """In order: the name as typed, a name with a slice, a glob with a slice, a glob."""
-    split = _SLICED.fullmatch(wanted)
-    readings = [(wanted, None, False), *([(split[1], split[2], False), (split[1], split[2], True)] if split else [])]
-    for pattern, index, is_glob in [*readings, (wanted, None, True)]:
-        found = [p for p in tensors if (fnmatch.fnmatchcase(p[0], pattern) if is_glob else p[0] == pattern)]
-        if found and (
-            not is_glob or index is None or ":" in index or "," in index or not wanted.endswith(f".[{index}]")
-        ):
+    """The tensors that `wanted` means, and its slice. A name goes before a glob, and as typed before sliced."""
+    readings: list[tuple[Callable[[str, str], bool], str, str | None]]
+    readings = [(operator.eq, wanted, None), (fnmatch.fnmatchcase, wanted, None)]
+    if split := _SLICED.fullmatch(wanted):
+        name, index = split.groups()
+        readings.insert(1, (operator.eq, name, index))
+        is_character_class = name.endswith(".") and ":" not in index and "," not in index
+        if not is_character_class:
+            readings.insert(2, (fnmatch.fnmatchcase, name, index))
+    for is_match, pattern, index in readings:
+        if found := [(name, tensor) for name, tensor in tensors if is_match(name, pattern)]:
             return found, index
     return [], None
-
-
-def _packed_weights(
-    contents: Contents, selection: Selection, source: str, options: Options, session: Session
-) -> dict[str, Weight]:
-    """By the name of their codes."""
-    weights = weights_of(contents, selection, source, dialect=options.dialect, session=session).weights
-    return {weight.source_name: weight for weight in weights if weight.scheme and not weight.unreadable}
 
 
 def _find(
     contents: Contents, wanted: str, source: str, options: Options, session: Session
 ) -> tuple[Children, str | None, dict[str, Weight]]:
-    """By the names that a conversion would give, and failing that by whole paths. Also gives the packed weights."""
+    """The tensors, their slice and the packed weights: by the names that a conversion gives, or by whole paths."""
     names: dict[str, None] = {}
     for key, everything, ema in ((options.key, options.all, options.ema), (None, True, False)):
         selection = select(contents, key, everything, ema)
-        packed = _packed_weights(contents, selection, source, options, session)
+        weights = weights_of(contents, selection, source, dialect=options.dialect, session=session).weights
+        packed = {weight.source_name: weight for weight in weights if weight.scheme and not weight.unreadable}
         # Codes with a name of their own, such as `qweight`, are listed too, as they are stored.
         decoded = [(weight.name, weight.values) for weight in packed.values() if weight.stored_name]
         tensors = [*selection.tensors, *decoded]
@@ -65,19 +62,25 @@ def _find(
         names |= dict.fromkeys(name for name, _ in tensors)
     plain = split[1] if (split := _SLICED.fullmatch(wanted)) else wanted
     near = [name for name in names if plain in name][:5] or difflib.get_close_matches(plain, list(names)[:20_000], 5, 0)
-    raise TensorError(
-        f"no tensor matches '{wanted}'; " + (f"the nearest names are {listed(near)}" if near else "it holds no tensors")
-    )
+    hint = f"the nearest names are {listed(near)}" if near else "it holds no tensors"
+    raise TensorError(f"no tensor matches '{wanted}'; {hint}")
+
+
+def _one_index(text: str) -> Any:
+    """A number, a slice or `...`. Raises `ValueError` for anything else."""
+    if text == "...":
+        return ...
+    if ":" not in text:
+        return int(text)
+    start, stop, *steps = (int(bound) if bound.strip() else None for bound in text.split(":"))
+    if len(steps) > 1 or any(step is not None and step < 1 for step in steps):
+        raise ValueError
+    return slice(start, stop, *steps)
 
 
 def _parse_index(text: str, rank: int) -> list[Any]:
-    parts: list[Any] = []
     try:
-        for part in map(str.strip, text.rstrip(", ").split(",")):
-            bounds = [] if part == "..." else [int(bound) if bound.strip() else None for bound in part.split(":")]
-            if bounds == [None] or len(bounds) > 3 or any((step or 1) < 0 or step == 0 for step in bounds[2:]):
-                raise ValueError
-            parts.append(... if not bounds else bounds[0] if len(bounds) == 1 else slice(*bounds))
+        parts = [_one_index(part.strip()) for part in text.rstrip(", ").split(",")]
     except ValueError:
         raise UsageError(f"[{text}] is no slice; write numbers, start:stop:step with a positive step, or ...") from None
     at = parts.index(...) if ... in parts else len(parts)
@@ -89,22 +92,19 @@ def _parse_index(text: str, rank: int) -> list[Any]:
 
 def sliced(tensor: TensorStorage, text: str) -> TensorStorage:
     tensor, offset, axes = unpacked(tensor), 0, []
-    for index, size, stride in zip(
-        _parse_index(text, len(tensor.shape)), tensor.shape, dense_strides(tensor.shape), strict=True
-    ):
+    indices = _parse_index(text, len(tensor.shape))
+    for index, size, stride in zip(indices, tensor.shape, dense_strides(tensor.shape), strict=True):
         try:
             taken = range(size)[index]
         except IndexError:
-            raise TensorError(
-                f"index {index} is outside an axis of {size}; its shape is {list(tensor.shape)}"
-            ) from None
+            cause = f"index {index} is outside an axis of {size}; its shape is {list(tensor.shape)}"
+            raise TensorError(cause) from None
         offset += stride * (taken if isinstance(taken, int) else taken.start)
         if isinstance(taken, range):
             axes.append((len(taken), stride * taken.step))
     sizes, strides = zip(*axes or [(1, 1)], strict=True)
-    return replace(
-        tensor, shape=sizes if axes else (), source=View(tensor.source, tensor.dtype, offset, sizes, strides)
-    )
+    view = View(tensor.source, tensor.dtype, offset, sizes, strides)
+    return replace(tensor, shape=sizes if axes else (), source=view)
 
 
 def _describe(tensor: TensorStorage) -> Iterator[str]:
@@ -139,7 +139,8 @@ def lines(source: str, wanted: str, options: Options, session: Session) -> Itera
                 tensor = weight.values if weight else tensor
                 part = tensor if index is None else sliced(tensor, index)
                 text = tensor_text(part)
-                yield from [""] * bool(position)
+                if position:
+                    yield ""
                 yield name if index is None else f"{name}[{index}], of sizes {list(part.shape)}"
                 yield from text.split("\n")
                 if weight and weight.scheme and weight.stored:

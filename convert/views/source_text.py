@@ -44,11 +44,12 @@ class _Source:
             line = self.lines[first]
             while open_now and _indent(line) <= open_now[-1].indent:
                 open_now.pop()
+            start = first if decorated is None else decorated
             if (head := _HEAD.match(line)) and len(open_now) < 20:
                 name = ".".join([*(outer.name for outer in open_now[-1:]), head[1]])
-                open_now.append(_Definition(name, _indent(line), first if decorated is None else decorated))
+                open_now.append(_Definition(name, _indent(line), start))
                 self.definitions.append(open_now[-1])
-            decorated = (first if decorated is None else decorated) if line.lstrip().startswith("@") else None
+            decorated = start if line.lstrip().startswith("@") else None
             for definition in open_now:
                 definition.last = last
 
@@ -58,11 +59,11 @@ class _Source:
         for token in _TOKEN.finditer(text):
             breaks = token[0].count("\n")
             if token.lastgroup == "string" and breaks:
-                inner, opening = (range(number + 1, min(number + 1 + breaks, len(self.lines))), self.lines[number])
+                opening = self.lines[number]
+                inner = range(number + 1, min(number + 1 + breaks, len(self.lines)))
                 is_docstring = number == first and opening.lstrip().lstrip("rRuU").startswith(token[0][:3])
-                if not is_docstring or any(
-                    self.lines[i].strip() and _indent(self.lines[i]) < _indent(opening) for i in inner
-                ):
+                filled = (self.lines[at] for at in inner if self.lines[at].strip())
+                if not is_docstring or any(_indent(line) < _indent(opening) for line in filled):
                     self.verbatim.update(inner)
             depth = max(0, depth + (token.lastgroup == "open") - (token.lastgroup == "close"))
             if token.lastgroup == "end" and not depth:
@@ -85,7 +86,7 @@ def _text(source: SourceText) -> str:
 
 
 def _distinct(contents: Contents) -> Iterator[tuple[SourceText, str]]:
-    """StyleGAN repeats one module's text for each of its objects."""
+    """Each source once, with its text. StyleGAN repeats one module's for each of its objects."""
     objects, texts = set(), set()
     for source in contents.sources:
         if id(source.text) not in objects and (key := (source.name, source.module, _text(source))) not in texts:

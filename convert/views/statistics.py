@@ -31,7 +31,8 @@ def lines(tensor: TensorStorage) -> Iterator[str]:
         finite = _finite(piece)
         nans += int(np.isnan(piece).sum()) if len(finite) < len(piece) else 0
         if len(finite):
-            count, low, high = (count + len(finite), min(low, finite.min().item()), max(high, finite.max().item()))
+            count += len(finite)
+            low, high = min(low, finite.min().item()), max(high, finite.max().item())
     specials = f"NaN {nans:,}  infinite {tensor.count - count - nans:,}"
     if not count:
         yield specials
@@ -53,5 +54,6 @@ def lines(tensor: TensorStorage) -> Iterator[str]:
     of = "  (of magnitudes)" * tensor.dtype.is_complex
     yield f"min {low:{form}}  max {high:{form}}  mean {middle + reach * mean:.6g}  std {spread:.6g}  {specials}{of}"
     for index, height in enumerate(heights.tolist()):
-        edge = f"{low + index}" if whole else f"{middle + reach * (2 * index / bins - 1) if low < high else low:.4g}"
+        start = middle + reach * (2 * index / bins - 1) if low < high else low
+        edge = f"{low + index}" if whole else f"{start:.4g}"
         yield f"{edge:>11} |{'#' * math.ceil(BAR * height / heights.max()):<{BAR}} {height:,}"

@@ -71,13 +71,15 @@ def _body(tensor: TensorStorage) -> str:
     def block(part: Any, axis: int) -> str:
         if axis == len(cut):
             return text(part)
-        parts, indent, inner = ([block(item, axis + 1) for item in part], len(_OPENING) + axis, len(cut) - axis - 1)
+        parts = [block(item, axis + 1) for item in part]
+        indent, inner = len(_OPENING) + axis, len(cut) - axis - 1
         if cut[axis]:
             parts.insert(EDGE, "..." if inner else " ...")
         if not inner:
             per_line = max(1, (LINE - indent) // (width + 2))
             parts = [", ".join(parts[at : at + per_line]) for at in range(0, len(parts), per_line)]
-        return "[" + ("," + "\n" * max(1, inner) + " " * (indent + 1)).join(parts) + "]"
+        separator = "," + "\n" * max(1, inner) + " " * (indent + 1)
+        return f"[{separator.join(parts)}]"
 
     return block(shown.tolist(), 0)
 

@@ -8,10 +8,10 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from convert.models.family import Role, is_among
 from convert.models.parts import DIFFUSION
 from convert.models.recognise import Model
-from convert.models.roles import Role, role_of
-from convert.targets.type_rules import Candidate
+from convert.models.roles import role_of, roles_of
 from convert.weights import Weight
 
 BY_ROLE = {
@@ -27,17 +27,12 @@ BY_ROLE = {
 WITHOUT_ROLE = 2.0
 GATED_OUT = 3.1  # the output of a feed-forward that has a gate
 LAST_BLOCK = 2.2  # times the role's
-OUTER_BLOCK = 4.0  # for those that a family's row names: worth a bit more for each value, as in the mixes
+OUTER_BLOCK = 4.0  # for those that a family names: worth a bit more for each value, as in the mixes
 # Every token passes through these once, however deep the model, so they are shares of all the blocks together.
 TABLE_SHARE = 0.06
 HEAD_SHARE = 0.6  # measured as 0.3 and as 60; more would starve the blocks of models like the first
 HEAD_PER_VALUE = 2.2  # times the blocks', at least: a head may be half of a small model
 
-# A Flux single block does the work of two layers in each matrix.
-_SECOND_ROLES = {
-    Role.FUSED_QKV: re.compile(r"(single_blocks\.\d+\.linear1|to_qkv_mlp_proj)\.weight$"),
-    Role.FEED_FORWARD_OUT: re.compile(r"single_(transformer_)?blocks\.\d+\.(linear2|proj_out)\.weight$"),
-}
 _FEED_FORWARD = (Role.FEED_FORWARD_IN, Role.FEED_FORWARD_OUT)
 _EXPERT_NUMBER = re.compile(r"(?<=experts)\.\d+")
 _BLOCK = re.compile(r"(?P<stack>.*?)\.(?P<number>\d{1,9})\.")
@@ -57,7 +52,7 @@ def _by_role(names: Sequence[str]) -> dict[str, float]:
     for name, (role, owner) in groups.items():
         is_gated = role is Role.FEED_FORWARD_OUT and members[Role.FEED_FORWARD_IN, owner] > members[role, owner]
         found[name] = (GATED_OUT if is_gated else BY_ROLE[role]) / members[role, owner]
-        found[name] += sum(BY_ROLE[second] for second, pattern in _SECOND_ROLES.items() if pattern.search(name))
+        found[name] += sum(BY_ROLE[second] for second in roles_of(name)[1:])  # it may do the work of two layers
     return found
 
 
@@ -95,7 +90,7 @@ def _of_component(weights: dict[str, Weight], may_predict: bool) -> dict[str, fl
 
 
 def sensitivities(weights: Sequence[Weight], model: Model | None) -> dict[Weight, float]:
-    """For a model's matrices."""
+    """The figure of each of a model's matrices."""
     components: dict[str | None, dict[str, Weight]] = defaultdict(dict)
     for weight in weights:
         components[model.part_of(weight.name)[0] if model else None][weight.name] = weight
@@ -105,6 +100,5 @@ def sensitivities(weights: Sequence[Weight], model: Model | None) -> dict[Weight
         outer_blocks = model.family.outer_blocks if model and part == DIFFUSION else ()
         for name, weight in named.items():
             own_name = model.part_of(name)[1] if model else name
-            is_outer = Candidate(own_name, weight, part, None, weight.source_type).is_among(outer_blocks)
-            found[weight] = figures[name] * (OUTER_BLOCK if is_outer else 1)
+            found[weight] = figures[name] * (OUTER_BLOCK if is_among(own_name, outer_blocks) else 1)
     return found

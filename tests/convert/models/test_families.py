@@ -1,8 +1,10 @@
 import pytest
 
+from convert.models.anatomy import Census
 from convert.models.families import FAMILIES
 from convert.models.parts import DIFFUSION
-from convert.models.recognise import recognise
+from convert.models.recognise import candidates, recognise
+from tests.convert.targets import hollow
 from tests.convert.targets.hollow import shapes_of
 
 CROSS = "input_blocks.4.1.transformer_blocks.0.attn2.to_k.weight"
@@ -94,7 +96,13 @@ COMPONENTS = [
 
 def recognised(names, prefix=""):
     pairs = (name.partition(":") for name in names.split())
-    return recognise({prefix + name: (2, int(columns or 2)) for name, _, columns in pairs})
+    return recognised_alone({prefix + name: (2, int(columns or 2)) for name, _, columns in pairs})
+
+
+def recognised_alone(shapes):
+    """Families have no order, so of two that claim one model, one must say that it is `instead_of` the other."""
+    assert len(claims := candidates(Census(shapes))) <= 1, list(map(str, claims))
+    return recognise(shapes)
 
 
 @pytest.mark.parametrize("prefix", ["", "model.diffusion_model.", "net.", "module."])
@@ -142,9 +150,23 @@ def test_other_unets_are_not_stable_diffusion(name):
     assert recognise(shapes_of("diffusers", name, layers_per_block=1)) is None
 
 
-def test_no_row_is_hidden_by_an_earlier_one():
-    for family in FAMILIES:
-        for sign in family.signs:
-            wide = "{}:{}".format(*sign.columns) if sign.columns else ""
-            model = recognised(" ".join([*sign.starts, wide]))
-            assert (model.family, model.translation) == (family, sign.translation)
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
+def test_no_sign_is_hidden_by_another(family):
+    for sign in family.signs:
+        wide = "{}:{}".format(*sign.input_size) if sign.input_size else ""
+        model = recognised(" ".join([*sign.starts, wide]))
+        assert (model.family, model.translation) == (family, sign.translation)
+
+
+@pytest.mark.parametrize("family", [each for each in FAMILIES if each.anatomy], ids=lambda family: family.name)
+def test_no_other_family_claims_a_whole_anatomy(family):
+    for sign in (sign for sign in family.signs if not sign.translation):
+        shapes = dict.fromkeys(sign.starts, (2, 2))
+        shapes |= dict.fromkeys(family.anatomy.expected(Census(shapes)), (2, 2))
+        shapes |= {sign.input_size.ending: (2, sign.input_size.size)} if sign.input_size else {}
+        assert recognised_alone(shapes).family.anatomy is family.anatomy
+
+
+@pytest.mark.parametrize("name", [name for name, value in vars(hollow).items() if hasattr(value, "cache_info")])
+def test_one_family_claims_each_of_the_libraries_models(name):
+    assert recognised_alone(getattr(hollow, name)())

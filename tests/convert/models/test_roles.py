@@ -3,7 +3,8 @@ from collections import Counter
 
 import pytest
 
-from convert.models.roles import Role, role_of
+from convert.models.family import Role
+from convert.models.roles import role_of
 from tests.convert.targets import hollow as models
 
 Q, K, V, FUSED, OUT = Role.QUERIES, Role.KEYS, Role.VALUES, Role.FUSED_QKV, Role.ATTENTION_OUT

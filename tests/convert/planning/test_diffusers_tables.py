@@ -7,7 +7,7 @@ import pytest
 import torch
 from diffusers.loaders import single_file_utils as single_file
 
-from convert.models.diffusers import signs
+from convert.models.recognise import recognise
 from convert.options import Options
 from convert.planning import inputs, translation
 from readers.blobs.session import Session
@@ -26,74 +26,52 @@ def unet_back(checkpoint, **config):
     return single_file.convert_ldm_unet_checkpoint(named, UNET_CONFIG | config)
 
 
-# The sign, diffusers' class and its settings, and its converter if it has one for this model.
+# diffusers' class and its settings, and its converter if it has one for this model.
 MODELS = {
-    "SD 1": (signs.SD1, "UNet2DConditionModel", {"cross_attention_dim": 768}, unet_back),
+    "SD 1": ("UNet2DConditionModel", {"cross_attention_dim": 768}, unet_back),
     "SD 1, three layers": (
-        signs.SD1,
         "UNet2DConditionModel",
         {"cross_attention_dim": 768, "layers_per_block": 3},
         lambda checkpoint: unet_back(checkpoint, layers_per_block=3),
     ),
     "ControlNet": (
-        signs.CONTROLNET,
         "ControlNetModel",
         {"cross_attention_dim": 768},
         lambda checkpoint: single_file.convert_controlnet_checkpoint(checkpoint, UNET_CONFIG),
     ),
     "SD3.5": (
-        signs.SD3,
         "SD3Transformer2DModel",
         {"num_layers": 3, "qk_norm": "rms_norm", "dual_attention_layers": (0,), "pos_embed_max_size": 8},
         single_file.convert_sd3_transformer_checkpoint_to_diffusers,
     ),
     "Flux 1": (
-        signs.FLUX1,
         "FluxTransformer2DModel",
         TWO_KINDS | {"guidance_embeds": True},
         single_file.convert_flux_transformer_checkpoint_to_diffusers,
     ),
-    "LongCat": (signs.LONGCAT, "LongCatImageTransformer2DModel", TWO_KINDS, None),
-    "Chroma": (
-        signs.CHROMA,
-        "ChromaTransformer2DModel",
-        TWO_KINDS,
-        single_file.convert_chroma_transformer_checkpoint_to_diffusers,
-    ),
-    "Flux 2": (
-        signs.FLUX2,
-        "Flux2Transformer2DModel",
-        TWO_KINDS,
-        single_file.convert_flux2_transformer_checkpoint_to_diffusers,
-    ),
-    "Wan": (signs.WAN, "WanTransformer3DModel", SHALLOW, WAN),
-    "Wan from images": (signs.WAN, "WanTransformer3DModel", FROM_IMAGES, WAN),
-    "Wan from two frames": (signs.WAN, "WanTransformer3DModel", FROM_IMAGES | {"pos_embed_seq_len": 4}, None),
-    "Wan VACE": (signs.WAN, "WanVACETransformer3DModel", SHALLOW | {"vace_layers": [0, 1]}, WAN),
-    "Wan Animate": (signs.WAN, "WanAnimateTransformer3DModel", {"num_layers": 5}, WAN),
-    "Wan 2.1 VAE": (signs.WAN_VAE, "AutoencoderKLWan", {"base_dim": 8}, single_file.convert_wan_vae_to_diffusers),
-    "Wan 2.2 VAE": (signs.WAN_VAE, "AutoencoderKLWan", {"base_dim": 8, "is_residual": True}, None),
+    "LongCat": ("LongCatImageTransformer2DModel", TWO_KINDS, None),
+    "Chroma": ("ChromaTransformer2DModel", TWO_KINDS, single_file.convert_chroma_transformer_checkpoint_to_diffusers),
+    "Flux 2": ("Flux2Transformer2DModel", TWO_KINDS, single_file.convert_flux2_transformer_checkpoint_to_diffusers),
+    "Wan": ("WanTransformer3DModel", SHALLOW, WAN),
+    "Wan from images": ("WanTransformer3DModel", FROM_IMAGES, WAN),
+    "Wan from two frames": ("WanTransformer3DModel", FROM_IMAGES | {"pos_embed_seq_len": 4}, None),
+    "Wan VACE": ("WanVACETransformer3DModel", SHALLOW | {"vace_layers": [0, 1]}, WAN),
+    "Wan Animate": ("WanAnimateTransformer3DModel", {"num_layers": 5}, WAN),
+    "Wan 2.1 VAE": ("AutoencoderKLWan", {"base_dim": 8}, single_file.convert_wan_vae_to_diffusers),
+    "Wan 2.2 VAE": ("AutoencoderKLWan", {"base_dim": 8, "is_residual": True}, None),
     "HunyuanVideo": (
-        signs.HUNYUAN_VIDEO,
         "HunyuanVideoTransformer3DModel",
         TWO_KINDS,
         single_file.convert_hunyuan_video_transformer_to_diffusers,
     ),
-    "LTX": (
-        signs.LTX,
-        "LTXVideoTransformer3DModel",
-        SHALLOW,
-        single_file.convert_ltx_transformer_checkpoint_to_diffusers,
-    ),
-    "Lumina 2": (signs.LUMINA2, "Lumina2Transformer2DModel", SHALLOW, single_file.convert_lumina2_to_diffusers),
+    "LTX": ("LTXVideoTransformer3DModel", SHALLOW, single_file.convert_ltx_transformer_checkpoint_to_diffusers),
+    "Lumina 2": ("Lumina2Transformer2DModel", SHALLOW, single_file.convert_lumina2_to_diffusers),
     "Z-Image": (
-        signs.Z_IMAGE,
         "ZImageTransformer2DModel",
         {"n_layers": 2},
         single_file.convert_z_image_transformer_checkpoint_to_diffusers,
     ),
     "AuraFlow": (
-        signs.AURA_FLOW,
         "AuraFlowTransformer2DModel",
         {"num_mmdit_layers": 4, "num_single_dit_layers": 2},
         single_file.convert_auraflow_transformer_checkpoint_to_diffusers,
@@ -122,10 +100,11 @@ def translated(tensors, table):
         return {each.name: torch.from_numpy(each.values.numpy()) for each in translation.by_table(weights, table)}
 
 
-@pytest.mark.parametrize(("sign", "name", "settings", "back"), MODELS.values(), ids=MODELS)
-def test_diffusers_and_the_reversed_table_both_lead_back(sign, name, settings, back):
+@pytest.mark.parametrize(("name", "settings", "back"), MODELS.values(), ids=MODELS)
+def test_diffusers_and_the_reversed_table_both_lead_back(name, settings, back):
     shapes = shapes_of(name, **settings)
-    tensors, table = narrow(shapes), sign.translation(shapes)
+    table_for = recognise(shapes).translation
+    tensors, table = narrow(shapes), table_for(shapes)
     original = translated(tensors, table)
     assert set(original) != set(tensors)
     if back:
@@ -133,4 +112,4 @@ def test_diffusers_and_the_reversed_table_both_lead_back(sign, name, settings, b
     # The way back is found from the original's own names and shapes.
     columns = {table.new_name(name): shape[1:] for name, shape in shapes.items()}
     original_shapes = {name: (*x.shape[:1], *columns[name]) for name, x in original.items()}
-    assert_same(translated(original, sign.translation(original_shapes).reversed()), tensors)
+    assert_same(translated(original, table_for(original_shapes).reversed()), tensors)

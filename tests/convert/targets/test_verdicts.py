@@ -10,7 +10,6 @@ import torch
 from safetensors.torch import save_file
 
 import convert
-from convert.models.components import COMPONENT_FAMILIES
 from convert.models.families import FAMILIES
 from tests.convert.targets import hollow as models
 from tests.convert.targets.hollow import hollow, names_and_shapes, planned, under, verdicts
@@ -269,13 +268,13 @@ def test_a_lora_may_lose_blocks():
     assert verdicts(planned(shapes, "out.safetensors", exclude="*blocks.1.*")) == (YES, YES)
 
 
-@pytest.mark.parametrize("family", [*FAMILIES, *COMPONENT_FAMILIES], ids=lambda family: family.name)
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
 def test_a_toy_of_any_shapes_is_never_yes(cli, family):
     draw = random.Random(family.name)
     for sign in family.signs[:3]:
         names = [start + "weight" * start.endswith(".") for start in (*sign.starts, "model.layers.0.")]
         shapes = {name: draw.choice([(), (0, 2), (3,), (6, 32), (2, 2, 1, 1), (1,) * 5]) for name in names}
-        source = hollow(shapes | ({sign.columns.ending: (2, sign.columns.size)} if sign.columns else {}))
+        source = hollow(shapes | ({sign.input_size.ending: (2, sign.input_size.size)} if sign.input_size else {}))
         assert YES not in verdicts_of_file(cli, source)
         for out, target in (("out.gguf", "auto"), ("out.safetensors", "comfyui")):
             assert YES not in verdicts(planned(source, out, target=target))

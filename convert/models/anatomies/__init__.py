@@ -1,1 +1,0 @@
-"""The tensors of each family, under its original names."""

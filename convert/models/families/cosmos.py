@@ -1,0 +1,55 @@
+"""Cosmos Predict 2, and Anima, which adds an adapter for a language model."""
+
+from convert.models.anatomy import Anatomy, Census, Expected, Names, biased, plain, under
+from convert.models.families.language_models import QWEN3
+from convert.models.family import UNSUPPORTED, Family, Sign, Support
+from convert.models.usual_names import TWO_LAYERS
+
+_ATTENTIONS = ("self_attn", "cross_attn")
+_EXTRAS = (
+    *("pos_embedder", "extra_pos_embedder", "accum_iteration", "accum_train_in_hours"),
+    *("accum_video_sample_counter", "accum_image_sample_counter"),
+)
+
+
+def _cosmos_attention(output: str) -> Names:
+    return under(_ATTENTIONS, *plain("q_proj", "k_proj", "v_proj", "q_norm", "k_norm", output))
+
+
+def _cosmos(found: Census) -> Expected:
+    yield from plain("x_embedder.proj.1", *under("t_embedder.1", *TWO_LAYERS), "t_embedding_norm")
+    yield from under("final_layer", *plain("linear", "adaln_modulation.1", "adaln_modulation.2"))
+    modulations = under([f"adaln_modulation_{layer}" for layer in (*_ATTENTIONS, "mlp")], "1", "2")
+    block = _cosmos_attention("output_proj") + plain("mlp.layer1", "mlp.layer2", *modulations)
+    yield from under(found.blocks("blocks"), *block)
+
+
+def _anima(found: Census) -> Expected:
+    yield from _cosmos(found)
+    yield from under("llm_adapter", *plain("embed", "norm"), *biased("out_proj"))
+    norms = plain("norm_self_attn", "norm_cross_attn", "norm_mlp")
+    block = _cosmos_attention("o_proj") + norms + biased("mlp.0", "mlp.2")
+    yield from under(found.blocks("llm_adapter.blocks", 6), *block)
+
+
+COSMOS = Family(
+    "Cosmos",
+    (Sign("blocks.0.mlp.layer1.weight", "blocks.0.adaln_modulation_cross_attn.1."),),
+    Anatomy(_cosmos, "x_embedder.proj.1.weight", r"blocks\.\d+", _EXTRAS),
+    label="cosmos",
+    sdcpp=UNSUPPORTED,
+    comfyui=Support(sizes={(2048, 28), (5120, 36)}),
+    needs=("vae", "t5xxl"),
+    may_have=("llm",),
+    latent_channels=(16,),
+    unquantized=("p_embedder.", "t_embedding_norm.", "pos_embedder."),
+    f32=("pos_embedder",),
+)
+ANIMA = COSMOS.variant(
+    "Anima",
+    (Sign("llm_adapter.blocks.0.cross_attn.q_proj.weight"),),
+    anatomy=Anatomy(_anima, "x_embedder.proj.1.weight", r"blocks\.\d+", _EXTRAS),
+    sdcpp=Support(widths={2048}, other_prefixes=("net.",)),
+    needs=("vae", "llm"),
+    encoders=(QWEN3,),
+)

@@ -1,0 +1,23 @@
+"""ERNIE-Image."""
+
+from convert.models.anatomy import Anatomy, Census, Expected, biased, plain, under
+from convert.models.family import Family, Sign, Support
+from convert.models.usual_names import QKV, TWO_LAYERS
+
+
+def _ernie(found: Census) -> Expected:
+    yield from biased("x_embedder.proj", *under("time_embedding", *TWO_LAYERS), "adaLN_modulation.1")
+    yield from biased("final_norm.linear", "final_linear") + plain("text_proj")
+    attention = under("self_attention", *QKV, "to_out.0", "norm_q", "norm_k")
+    layer = plain(*attention, *under("mlp", "gate_proj", "up_proj", "linear_fc2"), "adaLN_sa_ln", "adaLN_mlp_ln")
+    yield from under(found.blocks("layers"), *layer)
+
+
+ERNIE = Family(
+    "ERNIE-Image",
+    (Sign("layers.0.adaLN_sa_ln.weight"),),
+    Anatomy(_ernie, "x_embedder.proj.bias", r"layers\.\d+"),
+    comfyui=Support(sizes={(4096, 36)}),
+    latent_channels=(32,),
+    unquantized=("text_proj.", "final_norm.", "final_linear.", "^adaLN_modulation."),
+)

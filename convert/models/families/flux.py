@@ -1,0 +1,317 @@
+"""Flux 1 and 2, and the models built of their double and single blocks: LongCat, Chroma, Ovis and SeFi."""
+
+from collections.abc import Callable
+
+from convert.models.anatomy import Anatomy, Census, Expected, Names, Respellings, Shapes, biased, plain, under
+from convert.models.families.language_models import QWEN2, QWEN2_VL
+from convert.models.families.sd3 import SD3
+from convert.models.families.t5 import ANY_T5
+from convert.models.family import (
+    UNSUPPORTED,
+    Family,
+    Flag,
+    InputSize,
+    Loras,
+    LoraSign,
+    Role,
+    Sign,
+    Support,
+)
+from convert.models.name_table import Fuse, NameTable, Rename, Row, kept, within
+from convert.models.usual_names import ADDED_QKV, ATTENTION_QKV, FINAL_LAYER, GATED_MLP, embedder, feed_forward
+
+_ATTENTIONS = ("img_attn", "txt_attn")
+_MLPS = ("img_mlp", "txt_mlp")
+_NORMS = plain("norm.query_norm", "norm.key_norm")
+_LAST = ("final_layer.linear", "final_layer.adaLN_modulation.1")
+SCALES = ((r"\.scale$", ".weight"),)
+
+
+def embedders(*names: str) -> Names:
+    return under(names, "in_layer", "out_layer")
+
+
+def _double(mlp: Names = ("0", "2")) -> Names:
+    return under(_ATTENTIONS, "qkv", "proj") + under(_MLPS, *mlp)
+
+
+def _blocks(found: Census, double: Names, single: Names, least_single: int = 1) -> Expected:
+    yield from under(found.blocks("double_blocks"), *double, *under(_ATTENTIONS, *_NORMS))
+    yield from under(found.blocks("single_blocks", least_single), *single, *_NORMS)
+
+
+def modulated(found: Census, mlp: Names = ("0", "2"), least_single: int = 1) -> Expected:
+    double = biased(*_double(mlp), "img_mod.lin", "txt_mod.lin")
+    yield from _blocks(found, double, biased("linear1", "linear2", "modulation.lin"), least_single)
+    yield from biased(*embedders("time_in"), *_LAST)
+    yield from found.all_or_none(*biased(*embedders("guidance_in")))
+
+
+def _longcat(found: Census) -> Expected:
+    yield from biased("img_in", "txt_in")
+    yield from modulated(found)
+
+
+def _flux(found: Census) -> Expected:
+    yield from _longcat(found)
+    yield from biased(*embedders("vector_in"))
+
+
+def _ovis(found: Census) -> Expected:
+    yield from biased("img_in", "txt_in") + plain("txt_norm")
+    yield from modulated(found, GATED_MLP)
+
+
+def _with_shared_modulation(found: Census) -> Expected:
+    yield from plain("img_in", "txt_in", *_LAST, "single_stream_modulation.lin")
+    yield from plain("double_stream_modulation_img.lin", "double_stream_modulation_txt.lin")
+    yield from _blocks(found, plain(*_double()), plain("linear1", "linear2"))
+
+
+def _flux2(found: Census) -> Expected:
+    yield from _with_shared_modulation(found)
+    yield from plain(*embedders("time_in")) + found.all_or_none(*plain(*embedders("guidance_in")))
+
+
+def _sefi(found: Census) -> Expected:
+    yield from _with_shared_modulation(found)
+    yield from under(under("dual_time_embed", "semantic_embedder", "texture_embedder"), *plain("linear_1", "linear_2"))
+
+
+def _with_approximator(found: Census) -> Expected:
+    yield from biased("txt_in", "distilled_guidance_layer.in_proj", "distilled_guidance_layer.out_proj")
+    yield from under(found.blocks("distilled_guidance_layer.layers", 5), *biased("in_layer", "out_layer"))
+    yield from plain(*found.blocks("distilled_guidance_layer.norms", 5))
+    yield from _blocks(found, biased(*_double()), biased("linear1", "linear2"))
+
+
+def _chroma(found: Census) -> Expected:
+    yield from biased("img_in", "final_layer.linear")
+    yield from _with_approximator(found)
+
+
+def _radiance(found: Census) -> Expected:
+    yield from biased("img_in_patch", "nerf_image_embedder.embedder.0", "nerf_final_layer_conv.conv")
+    yield from plain("nerf_final_layer_conv.norm")
+    yield from under(found.blocks("nerf_blocks", 4), *biased("param_generator"), *plain("norm"))
+    yield from _with_approximator(found)
+
+
+def _anatomy(expected: Callable[[Census], Expected], extras: Names = (), respellings: Respellings = ()) -> Anatomy:
+    return Anatomy(expected, "txt_in.weight", r"double_blocks\.\d+", extras, respellings + SCALES)
+
+
+_DOUBLE = "transformer_blocks.{}", "double_blocks.{}"
+_SINGLE = "single_transformer_blocks.{}", "single_blocks.{}"
+_INPUTS = Rename("context_embedder", "txt_in"), Rename("x_embedder", "img_in")
+_JOINT_ATTENTION = within(
+    *_DOUBLE,
+    Fuse(ATTENTION_QKV, "img_attn.qkv"),
+    Fuse(ADDED_QKV, "txt_attn.qkv"),
+    Rename("attn.norm_q.weight", "img_attn.norm.query_norm.scale"),
+    Rename("attn.norm_k.weight", "img_attn.norm.key_norm.scale"),
+    Rename("attn.norm_added_q.weight", "txt_attn.norm.query_norm.scale"),
+    Rename("attn.norm_added_k.weight", "txt_attn.norm.key_norm.scale"),
+    Rename("attn.to_out.0", "img_attn.proj"),
+    Rename("attn.to_add_out", "txt_attn.proj"),
+)
+_SINGLE_NORMS = within(
+    *_SINGLE,
+    Rename("attn.norm_q.weight", "norm.query_norm.scale"),
+    Rename("attn.norm_k.weight", "norm.key_norm.scale"),
+)
+SINGLE_PROJECTIONS = Fuse((*ATTENTION_QKV, "proj_mlp"), "linear1", shares=(1, 1, 1, 4)), Rename("proj_out", "linear2")
+_FLUX1_BLOCKS = (
+    *_JOINT_ATTENTION,
+    *within(*_DOUBLE, *feed_forward("ff", "img_mlp"), *feed_forward("ff_context", "txt_mlp")),
+    *within(*_SINGLE, *SINGLE_PROJECTIONS),
+    *_SINGLE_NORMS,
+)
+_FLUX1_MODULATIONS = (
+    *within(*_DOUBLE, Rename("norm1.linear", "img_mod.lin"), Rename("norm1_context.linear", "txt_mod.lin")),
+    *within(*_SINGLE, Rename("norm.linear", "modulation.lin")),
+)
+
+
+def embedder_rows(old: str, new: str) -> list[Row]:
+    return embedder(old, new, "in_layer", "out_layer")
+
+
+def _flux1_table(shapes: Shapes) -> NameTable:
+    return NameTable(
+        *embedder_rows("time_text_embed.timestep_embedder", "time_in"),
+        *embedder_rows("time_text_embed.text_embedder", "vector_in"),
+        *embedder_rows("time_text_embed.guidance_embedder", "guidance_in"),
+        *_INPUTS,
+        *_FLUX1_BLOCKS,
+        *_FLUX1_MODULATIONS,
+        *FINAL_LAYER,
+    )
+
+
+def _longcat_table(shapes: Shapes) -> NameTable:
+    time = embedder_rows("time_embed.timestep_embedder", "time_in")
+    return NameTable(*time, *_INPUTS, *_FLUX1_BLOCKS, *_FLUX1_MODULATIONS, *FINAL_LAYER)
+
+
+def _chroma_table(shapes: Shapes) -> NameTable:
+    """One small network gives every block's modulation."""
+    guidance = (
+        *kept("in_proj", "out_proj"),
+        *embedder_rows("layers.{}", "layers.{}"),
+        Rename("norms.{}.weight", "norms.{}.scale"),
+    )
+    return NameTable(
+        *within("distilled_guidance_layer", "distilled_guidance_layer", *guidance),
+        *_INPUTS,
+        *_FLUX1_BLOCKS,
+        Rename("proj_out", "final_layer.linear"),
+    )
+
+
+def _flux2_table(shapes: Shapes) -> NameTable:
+    modulations = "double_stream_modulation_img", "double_stream_modulation_txt", "single_stream_modulation"
+    return NameTable(
+        *embedder_rows("time_guidance_embed.timestep_embedder", "time_in"),
+        *embedder_rows("time_guidance_embed.guidance_embedder", "guidance_in"),
+        *(Rename(f"{name}.linear", f"{name}.lin") for name in modulations),
+        *_INPUTS,
+        *_JOINT_ATTENTION,
+        *within(
+            *_DOUBLE,
+            Rename("ff.linear_in", "img_mlp.0"),
+            Rename("ff.linear_out", "img_mlp.2"),
+            Rename("ff_context.linear_in", "txt_mlp.0"),
+            Rename("ff_context.linear_out", "txt_mlp.2"),
+        ),
+        *within(*_SINGLE, Rename("attn.to_qkv_mlp_proj", "linear1"), Rename("attn.to_out", "linear2")),
+        *_SINGLE_NORMS,
+        *FINAL_LAYER,
+    )
+
+
+_XLABS_LAYERS = {
+    "qkv_lora1": "img_attn.qkv",
+    "proj_lora1": "img_attn.proj",
+    "qkv_lora2": "txt_attn.qkv",
+    "proj_lora2": "txt_attn.proj",
+    "qkv_lora": "linear1_qkv",
+    "proj_lora": "linear2",
+}
+_XLABS = tuple(
+    (rf"^((?:double|single)_blocks\.\d+)\.processor\.{theirs}\.(down|up)\.weight\Z", rf"\1.{ours}.lora_\2.weight")
+    for theirs, ours in _XLABS_LAYERS.items()
+)
+_SINGLE_BLOCKS = "single_transformer_blocks."
+_HEADS_OF_128 = Support(head_width=128)
+
+FLUX1 = Family(
+    "Flux 1",
+    (
+        Sign("double_blocks.", without=("latent_in.", "condition_embedder.")),  # not Hunyuan 3D or JoyImage
+        Sign(_SINGLE_BLOCKS, "x_embedder.weight", "time_text_embed.text_embedder.", translation=_flux1_table),
+        # A piece of one. Each look-alike has a timestep embedder of its own.
+        Sign(_SINGLE_BLOCKS, "x_embedder.weight", without=("time", "t_"), translation=_flux1_table),
+    ),
+    _anatomy(_flux),
+    instead_of=(SD3,),  # under diffusers' names, a LoRA's double blocks look like its, or Qwen-Image's
+    loras=Loras(
+        (LoraSign(r"^(double_blocks|single_blocks|single_transformer_blocks)_"),),
+        "FluxTransformer2DModel",
+        _flux1_table,
+        kohya_loads=True,
+        other_keys=_XLABS,
+    ),
+    label="flux",
+    is_found_without_label=True,
+    sdcpp=_HEADS_OF_128,
+    comfyui=Support(head_width=128, reads_untranslated=True),
+    needs=("vae", "clip_l", "t5xxl"),
+    latent_channels=(16,),
+    encoders=ANY_T5,
+    flags=(
+        Flag("-i IMAGE --mask MASK", Sign(input_size=InputSize("img_in.weight", 384))),
+        Flag("--control-image IMAGE", Sign(input_size=InputSize("img_in.weight", 128))),
+    ),
+    # A single block has its attention and its feed-forward in the same two matrices.
+    roles={
+        r"single_blocks\.\d+\.linear1$|to_qkv_mlp_proj$": (Role.FEED_FORWARD_IN, Role.FUSED_QKV),
+        r"single_blocks\.\d+\.linear2$": (Role.ATTENTION_OUT, Role.FEED_FORWARD_OUT),
+        r"single_transformer_blocks\.\d+\.proj_out$": (Role.ATTENTION_OUT, Role.FEED_FORWARD_OUT),
+    },
+)
+LONGCAT = FLUX1.variant(
+    "LongCat",
+    (
+        Sign("double_blocks.", input_size=InputSize("txt_in.weight", 3584)),
+        Sign(
+            *(_SINGLE_BLOCKS, "x_embedder.weight", "time_embed.timestep_embedder."),
+            input_size=InputSize("context_embedder.weight", 3584),
+            translation=_longcat_table,
+        ),
+    ),
+    anatomy=_anatomy(_longcat),
+    comfyui=_HEADS_OF_128,
+    needs=("vae", "llm"),
+    encoders=(QWEN2, QWEN2_VL),
+    flags=(),
+)
+CHROMA = FLUX1.variant(
+    "Chroma",
+    (
+        Sign("double_blocks.", "distilled_guidance_layer."),
+        Sign(_SINGLE_BLOCKS, "distilled_guidance_layer.", translation=_chroma_table),
+    ),
+    anatomy=_anatomy(_chroma),
+    instead_of=(LONGCAT,),
+    loras=Loras((LoraSign(r"^distilled_guidance_layer"),), "ChromaTransformer2DModel", _chroma_table, kohya_loads=True),
+    sdcpp=Support(widths={3072}),
+    comfyui=Support(widths={3072}),
+    needs=("vae", "t5xxl"),
+    flags=(),
+    unquantized=("distilled_guidance_layer.", "nerf_", "img_in_patch."),
+    roles={r"distilled_guidance_layer\.": ()},
+)
+RADIANCE = CHROMA.variant(
+    "Chroma Radiance",
+    (Sign("nerf_final_layer_conv."),),
+    anatomy=_anatomy(_radiance, extras=("__x0__", "__32x32__", "__sequential__")),
+    needs=("t5xxl",),
+)
+FLUX2 = Family(
+    "Flux 2",
+    (
+        Sign("double_stream_modulation_img.lin.weight"),
+        Sign(_SINGLE_BLOCKS, "double_stream_modulation_img.linear.", "time_guidance_embed.", translation=_flux2_table),
+    ),
+    _anatomy(_flux2),
+    instead_of=(CHROMA,),
+    loras=Loras(
+        (
+            LoraSign(r"to_qkv_mlp_proj|_linear_(in|out)$|_stream_modulation"),
+            LoraSign(r"^double_blocks_\d+_img_attn", (4096, 6144)),
+        ),
+        "Flux2Transformer2DModel",
+        _flux2_table,
+    ),
+    label="flux",
+    is_found_without_label=True,
+    sdcpp=_HEADS_OF_128,
+    comfyui=_HEADS_OF_128,
+    latent_channels=(32,),
+    unquantized=("single_stream_modulation.", "double_stream_modulation_"),
+)
+SEFI = FLUX2.variant(
+    "SeFi",
+    (Sign("dual_time_embed.semantic_embedder.linear_1.weight"),),
+    anatomy=_anatomy(_sefi),
+    label=None,
+    comfyui=UNSUPPORTED,
+)
+OVIS = LONGCAT.variant(
+    "Ovis-Image",
+    (Sign("double_blocks.0.img_mlp.gate_proj.weight"),),
+    anatomy=_anatomy(_ovis, respellings=((r"^semantic_txt_norm\.", "txt_norm."),)),
+    instead_of=(FLUX2,),
+    encoders=(),
+)

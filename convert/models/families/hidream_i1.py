@@ -1,0 +1,32 @@
+"""HiDream-I1, whose feed-forward layers are mixtures of experts."""
+
+from convert.models.anatomy import Anatomy, Census, Expected, biased, plain, under
+from convert.models.family import UNSUPPORTED, Family, Sign, Support
+from convert.models.usual_names import LAST, QKV, SWIGLU, TWO_LAYERS
+
+
+def _i1(found: Census) -> Expected:
+    yield from under(("t_embedder.timestep_embedder", "p_embedder.pooled_embedder"), *biased(*TWO_LAYERS))
+    yield from biased("x_embedder.proj") + LAST
+    double, single = found.blocks("double_stream_blocks"), found.blocks("single_stream_blocks")
+    yield from under(found.blocks("caption_projection", len(double + single) + 1), *plain("linear"))
+    projections, norms = under("attn1", *QKV, "to_out"), under("attn1", "q_rms_norm", "k_rms_norm")
+    for block in under(double + single, "block"):
+        yield from under(block, *biased(*projections, "adaLN_modulation.1"), *plain(*norms, "ff_i.gate"))
+        yield from under([f"{block}.ff_i.shared_experts", *found.blocks(f"{block}.ff_i.experts")], *plain(*SWIGLU))
+    text = biased(*(f"{name}_t" for name in projections)) + plain(*(f"{name}_t" for name in norms))
+    yield from under(under(double, "block"), *text, *under("ff_t", *plain(*SWIGLU)))
+
+
+HIDREAM_I1 = Family(
+    "HiDream-I1",
+    (Sign("caption_projection.0.linear.weight", "double_stream_blocks.0.block.ff_i."),),
+    Anatomy(_i1, "x_embedder.proj.bias", r"(double|single)_stream_blocks\.\d+"),
+    label="hidream",
+    sdcpp=UNSUPPORTED,
+    comfyui=Support(sizes={(2560, 48)}),
+    needs=("vae", "clip_l", "clip_g", "t5xxl", "llm"),
+    latent_channels=(16,),
+    unquantized=("p_embedder.", "caption_projection."),
+    f32=(".ff_i.gate.weight",),
+)

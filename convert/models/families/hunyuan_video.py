@@ -1,0 +1,129 @@
+"""HunyuanVideo and its version 1.5, which both loaders run on Flux's modules."""
+
+from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, under
+from convert.models.families.flux import FLUX2, SCALES, SINGLE_PROJECTIONS, embedder_rows, embedders, modulated
+from convert.models.family import Family, Loras, LoraSign, Sign, Support
+from convert.models.name_table import Fuse, NameTable, Rename, kept, within
+from convert.models.usual_names import ADDED_QKV, ATTENTION_QKV, FINAL_LAYER, embedder, feed_forward
+
+
+def _hunyuan(found: Census) -> Expected:
+    yield from biased("img_in.proj", "txt_in.input_embedder", *embedders("txt_in.t_embedder", "txt_in.c_embedder"))
+    refiner = biased("adaLN_modulation.1", "norm1", "norm2", "self_attn.qkv", "self_attn.proj", "mlp.0", "mlp.2")
+    yield from under(found.blocks("txt_in.individual_token_refiner.blocks", 2), *refiner)
+    yield from modulated(found, least_single=0)
+    yield from found.all_or_none(*biased(*embedders("vector_in")))
+    yield from found.all_or_none(*biased(*embedders("time_r_in")))
+    yield from found.all_or_none(*under("byt5_in", *biased("layernorm", "fc1", "fc2", "fc3")))
+    yield from found.all_or_none(*under("vision_in.proj", *biased("0", "1", "3", "4")))
+
+
+# From Tencent's names to Flux's, as both loaders turn them.
+_IN_BLOCKS = (
+    (r"_attn_(qkv|proj)\.", r"_attn.\1."),
+    (r"(mod|modulation)\.linear\.", r"\1.lin."),
+    (r"mlp\.fc1\.", "mlp.0."),
+    (r"mlp\.fc2\.", "mlp.2."),
+)
+_NORMS_AND_EMBEDDERS = (
+    (r"_attn_([qk])_norm\.", r"_attn.\1_norm."),
+    (r"\.q_norm\.", ".norm.query_norm."),
+    (r"\.k_norm\.", ".norm.key_norm."),
+    (r"(_in|t_embedder)\.mlp\.0\.|(c_embedder)\.linear_1\.", r"\1\2.in_layer."),
+    (r"(_in|t_embedder)\.mlp\.2\.|(c_embedder)\.linear_2\.", r"\1\2.out_layer."),
+)
+# The loaders rename these as they build the model, and ComfyUI finds a LoRA's layers only under the new names.
+_ONCE_LOADED = NameTable(
+    *(
+        Rename(f"{module}.mlp.{number}", f"{module}.{layer}")
+        for module in ("time_in", "time_r_in", "guidance_in", "txt_in.t_embedder")
+        for number, layer in ((0, "in_layer"), (2, "out_layer"))
+    ),
+    *embedder_rows("txt_in.c_embedder", "txt_in.c_embedder"),
+)
+_TEXT_REFINER = (
+    Rename("proj_in", "input_embedder"),
+    *embedder("time_text_embed.timestep_embedder", "t_embedder.mlp"),
+    Rename("time_text_embed.text_embedder", "c_embedder"),
+    *within(
+        "token_refiner.refiner_blocks.{}",
+        "individual_token_refiner.blocks.{}",
+        *kept("norm1", "norm2"),
+        Fuse(ATTENTION_QKV, "self_attn_qkv"),
+        Rename("attn.to_out.0", "self_attn_proj"),
+        *feed_forward("ff", "mlp", "fc1", "fc2"),
+        Rename("norm_out.linear", "adaLN_modulation.1"),
+    ),
+)
+
+
+def _table(shapes: Shapes) -> NameTable:
+    return NameTable(
+        Rename("x_embedder.proj", "img_in.proj"),
+        *within("context_embedder", "txt_in", *_TEXT_REFINER),
+        *embedder("time_text_embed.timestep_embedder", "time_in.mlp"),
+        *embedder("time_text_embed.guidance_embedder", "guidance_in.mlp"),
+        *embedder_rows("time_text_embed.text_embedder", "vector_in"),
+        *within(
+            "transformer_blocks.{}",
+            "double_blocks.{}",
+            Rename("norm1.linear", "img_mod.linear"),
+            Rename("norm1_context.linear", "txt_mod.linear"),
+            Fuse(ATTENTION_QKV, "img_attn_qkv"),
+            Fuse(ADDED_QKV, "txt_attn_qkv"),
+            Rename("attn.norm_q", "img_attn_q_norm"),
+            Rename("attn.norm_k", "img_attn_k_norm"),
+            Rename("attn.norm_added_q", "txt_attn_q_norm"),
+            Rename("attn.norm_added_k", "txt_attn_k_norm"),
+            Rename("attn.to_out.0", "img_attn_proj"),
+            Rename("attn.to_add_out", "txt_attn_proj"),
+            *feed_forward("ff", "img_mlp", "fc1", "fc2"),
+            *feed_forward("ff_context", "txt_mlp", "fc1", "fc2"),
+        ),
+        *within(
+            "single_transformer_blocks.{}",
+            "single_blocks.{}",
+            Rename("norm.linear", "modulation.linear"),
+            *SINGLE_PROJECTIONS,
+            Rename("attn.norm_q", "q_norm"),
+            Rename("attn.norm_k", "k_norm"),
+        ),
+        *FINAL_LAYER,
+    )
+
+
+_REFINER = "txt_in.individual_token_refiner.blocks."
+_DIFFUSERS = ("single_transformer_blocks.", "context_embedder.token_refiner.", "time_text_embed.text_embedder.")
+
+HUNYUAN_VIDEO = Family(
+    "HunyuanVideo",
+    (Sign(_REFINER), Sign(*_DIFFUSERS, translation=_table)),
+    Anatomy(
+        _hunyuan,
+        "img_in.proj.bias",
+        r"double_blocks\.\d+",
+        extras=("cond_type_embedding",),
+        respellings=_IN_BLOCKS + _NORMS_AND_EMBEDDERS + SCALES,
+    ),
+    instead_of=(FLUX2,),
+    loras=Loras(
+        (LoraSign(r"token_refiner|(img|txt)_mlp_fc[12]$|_mod_linear$"),),
+        "HunyuanVideoTransformer3DModel",
+        _table,
+        once_loaded=_ONCE_LOADED,
+    ),
+    label="hyvid",
+    sdcpp=Support(refusal="of this family it has the text encoders and the VAE of HunyuanVideo 1.5 only"),
+    comfyui=Support(head_width=128),
+    may_have=("clip_l", "t5xxl"),
+    importance_names=_IN_BLOCKS,
+    unquantized=("time_r_in.", "byt5_in.", "vision_in."),
+    f32=("cond_type_embedding.",),
+    is_video=True,
+)
+HUNYUAN_VIDEO_1_5 = HUNYUAN_VIDEO.variant(
+    "HunyuanVideo 1.5",
+    (Sign(_REFINER, "byt5_in.", "cond_type_embedding."),),
+    sdcpp=Support(head_width=128),
+    needs=("vae", "llm", "t5xxl"),
+)

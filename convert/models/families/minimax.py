@@ -1,0 +1,25 @@
+"""MiniMax-H3, for video with audio."""
+
+from convert.models.anatomy import Anatomy, Census, Expected, biased, plain, under
+from convert.models.family import UNSUPPORTED, Family, Flag, Sign
+
+
+def _minimax(found: Census) -> Expected:
+    yield from biased("video_patch_proj", "audio_patch_proj", "condition_proj")
+    yield from under("final_layer", *plain("norm", "adaln_proj.linear"), *biased("video_out", "audio_out"))
+    yield from found.all_or_none("adaln_t_table") or under("time_embedder", *biased("proj_in", "proj_out"))
+    yield from ("token_refiner.final_norm.weight", "rope.inv_freq")
+    block = plain("norm1", "norm2", "mlp.fc1", "mlp.fc2", *under("attn", "qkv_proj", "out_proj", "q_norm", "k_norm"))
+    yield from under(found.blocks("token_refiner.blocks"), *block)
+    yield from under(found.blocks("blocks"), *block, *plain("adaln_proj.linear"))
+
+
+MINIMAX = Family(
+    "MiniMax-H3",
+    (Sign("video_patch_proj.weight", "audio_patch_proj.weight"),),
+    Anatomy(_minimax, "video_patch_proj.bias", r"blocks\.\d+", ("time_embedder",)),
+    comfyui=UNSUPPORTED,
+    flags=(Flag("--audio-vae AUDIO_VAE"),),
+    unquantized=("_patch_proj.", "condition_proj.", "time_embedder."),
+    is_video=True,
+)

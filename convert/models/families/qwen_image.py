@@ -1,0 +1,64 @@
+"""Qwen-Image, and the models with its blocks: Layered, Mage-Flow and Lens."""
+
+from convert.models.anatomy import Anatomy, Census, Expected, Names, biased, plain, under
+from convert.models.families.language_models import QWEN2, QWEN2_VL
+from convert.models.family import Family, InputSize, Loras, LoraSign, Sign, Support
+from convert.models.usual_names import QKV, SWIGLU, TWO_LAYERS
+
+
+def _qwen_like(found: Census, projections: Names, mlp: Names) -> Expected:
+    yield from biased("img_in", "txt_in", "norm_out.linear", "proj_out")
+    yield from under("time_text_embed.timestep_embedder", *biased(*TWO_LAYERS))
+    norms = plain("norm_q", "norm_k", "norm_added_q", "norm_added_k")
+    attention = under("attn", *biased(*projections, "to_out.0", "to_add_out"), *norms)
+    block = attention + under(("img_mlp", "txt_mlp"), *mlp) + biased("img_mod.1", "txt_mod.1")
+    yield from under(found.blocks("transformer_blocks"), *block)
+
+
+def _qwen(found: Census) -> Expected:
+    yield from plain("txt_norm")
+    yield from _qwen_like(found, (*QKV, "add_q_proj", "add_k_proj", "add_v_proj"), biased("net.0.proj", "net.2"))
+
+
+def _lens(found: Census) -> Expected:
+    yield from found.all_or_none("txt_norm.weight") or plain(*found.blocks("txt_norm"))
+    yield from _qwen_like(found, ("img_qkv", "txt_qkv"), plain(*SWIGLU))
+    yield from under(found.blocks("transformer_blocks"), *plain("img_norm1", "img_norm2", "txt_norm1", "txt_norm2"))
+
+
+_MODULATION = "transformer_blocks.0.img_mod.1.weight"
+
+QWEN_IMAGE = Family(
+    "Qwen-Image",
+    (Sign(_MODULATION), Sign("transformer_blocks.0.attn.norm_added_q.", "transformer_blocks.0.img_mlp.net.0.")),
+    Anatomy(_qwen, "img_in.bias", r"transformer_blocks\.\d+", ("__index_timestep_zero__",)),
+    loras=Loras(
+        # Flux 1 is as wide, and has 19 of these blocks.
+        (LoraSign(r"^transformer_blocks_(\d+_(img|txt)_m|[2-5]\d_attn_)"),),
+        "QwenImageTransformer2DModel",
+        words=("img_mlp", "txt_mlp", "img_mod", "txt_mod", "img_in", "txt_in"),
+    ),
+    label="qwen_image",
+    is_found_without_label=False,
+    sdcpp=Support(widths={3072}),
+    comfyui=Support(widths={3072}),
+    latent_channels=(16,),
+    encoders=(QWEN2, QWEN2_VL),
+    outer_blocks=("^transformer_blocks.0.", "^transformer_blocks.59."),
+)
+LAYERED = QWEN_IMAGE.variant("Qwen-Image Layered", (Sign(_MODULATION, "time_text_embed.addition_t_embedding."),))
+MAGE_FLOW = Family(
+    "Mage-Flow",
+    (Sign(_MODULATION, input_size=InputSize("img_in.weight", 128)),),
+    QWEN_IMAGE.anatomy,
+    instead_of=(LAYERED,),
+    sdcpp=Support(sizes={(3072, 12)}),
+    comfyui=Support(widths={3072}),
+    outer_blocks=("^transformer_blocks.0.", "^transformer_blocks.11."),
+)
+LENS = Family(
+    "Lens",
+    (Sign("transformer_blocks.0.attn.norm_added_q.weight", "transformer_blocks.0.img_mlp.w1.weight"),),
+    Anatomy(_lens, "img_in.bias", r"transformer_blocks\.\d+"),
+    instead_of=(MAGE_FLOW,),
+)

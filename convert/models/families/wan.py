@@ -1,0 +1,154 @@
+"""Wan 2.1 and 2.2: from text, from images, VACE, Animate and S2V."""
+
+from collections.abc import Iterator
+
+from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, plain, under
+from convert.models.families.t5 import UMT5
+from convert.models.family import Family, Flag, InputSize, Loras, LoraSign, Sign, Support
+from convert.models.name_table import Fuse, NameTable, Rename, Reshape, Row, kept, within
+from convert.models.usual_names import embedder, feed_forward
+
+_WAN_BLOCK = (
+    *under(("self_attn", "cross_attn"), *biased("q", "k", "v", "o"), *plain("norm_q", "norm_k")),
+    *biased("norm3", "ffn.0", "ffn.2"),
+    "modulation",
+)
+
+
+def _wan(found: Census) -> Expected:
+    yield from biased("patch_embedding", *under(("text_embedding", "time_embedding"), "0", "2"), "time_projection.1")
+    yield from (*biased("head.head"), "head.modulation")
+    blocks = found.blocks("blocks")
+    yield from under(blocks, *_WAN_BLOCK)
+    image_keys = under(blocks, *under("cross_attn", *biased("k_img", "v_img"), *plain("norm_k_img")))
+    yield from found.all_or_none(*under("img_emb.proj", *biased("0", "1", "3", "4")), *image_keys)
+    control = under(found.blocks("vace_blocks"), *_WAN_BLOCK, *biased("after_proj"))
+    yield from found.all_or_none(*biased("vace_patch_embedding", "vace_blocks.0.before_proj"), *control)
+
+
+def _anatomy(*extras: str) -> Anatomy:
+    return Anatomy(_wan, "patch_embedding.bias", r"blocks\.\d+", extras)
+
+
+_ATTENTION = (
+    Rename("to_q", "q"),
+    Rename("to_k", "k"),
+    Rename("to_v", "v"),
+    Rename("to_out.0", "o"),
+    *kept("norm_q", "norm_k"),
+)
+_FROM_THE_IMAGE = Rename("add_k_proj", "k_img"), Rename("add_v_proj", "v_img"), Rename("norm_added_k", "norm_k_img")
+_BLOCK = (
+    Rename("scale_shift_table", "modulation"),
+    *within("attn1", "self_attn", *_ATTENTION),
+    *within("attn2", "cross_attn", *_ATTENTION, *_FROM_THE_IMAGE),
+    Rename("norm2", "norm3"),  # the one norm that has weights
+    *feed_forward("ffn", "ffn"),
+)
+_IMAGE_EMBEDDER = (
+    Rename("norm1", "proj.0"),
+    *feed_forward("ff", "proj", "1", "3"),
+    Rename("norm2", "proj.4"),
+    Rename("pos_embed", "emb_pos"),
+)
+_MOTION_BLOCKS = 7
+
+
+def _activated(old: str, new: str, convolution: int) -> tuple[Row, Row]:
+    """A convolution and its activation, whose bias the original holds ready to add to an image."""
+    bias = Reshape(f"{old}.act_fn.bias", f"{new}.{convolution + 1}.bias", (-1,), (1, -1, 1, 1))
+    return Rename(f"{old}.weight", f"{new}.{convolution}.weight"), bias
+
+
+def _motion_encoder() -> Iterator[Row]:
+    yield from _activated("conv_in", "enc.net_app.convs.0", 0)
+    for block in range(_MOTION_BLOCKS):
+        layers = *_activated("conv1", "conv1", 0), *_activated("conv2", "conv2", 1), Rename("conv_skip", "skip.1")
+        yield from within(f"res_blocks.{block}", f"enc.net_app.convs.{block + 1}", *layers)
+    yield Rename("conv_out", f"enc.net_app.convs.{_MOTION_BLOCKS + 1}")
+    yield Rename("motion_network", "enc.fc")
+    yield Rename("motion_synthesis_weight", "dec.direction.weight")
+
+
+_ANIMATE = (
+    *kept("pose_patch_embedding", "face_encoder.padding_tokens", "face_encoder.out_proj"),
+    *(Rename(f"face_encoder.{name}", f"face_encoder.{name}.conv") for name in ("conv1_local", "conv2", "conv3")),
+    *within("motion_encoder", "motion_encoder", *_motion_encoder()),
+    *within(
+        "face_adapter.{}",
+        "face_adapter.fuser_blocks.{}",
+        Rename("to_q", "linear1_q"),
+        Fuse(("to_k", "to_v"), "linear1_kv"),
+        Rename("to_out", "linear2"),
+        Rename("norm_q", "q_norm"),
+        Rename("norm_k", "k_norm"),
+    ),
+)
+
+
+def _table(shapes: Shapes) -> NameTable:
+    vace_ends = Rename("proj_in", "before_proj"), Rename("proj_out", "after_proj")
+    return NameTable(
+        *kept("patch_embedding", "vace_patch_embedding"),
+        *embedder("condition_embedder.time_embedder", "time_embedding"),
+        *embedder("condition_embedder.text_embedder", "text_embedding"),
+        Rename("condition_embedder.time_proj", "time_projection.1"),
+        *within("condition_embedder.image_embedder", "img_emb", *_IMAGE_EMBEDDER),
+        *within("blocks.{}", "blocks.{}", *_BLOCK),
+        *within("vace_blocks.{}", "vace_blocks.{}", *_BLOCK, *vace_ends),
+        *_ANIMATE,
+        Rename("scale_shift_table", "head.modulation"),
+        Rename("proj_out", "head.head"),
+    )
+
+
+_KEY_NORM = "blocks.0.cross_attn.norm_k.weight"
+_LORA_SIGN = LoraSign(r"^(vace_)?blocks_\d+_((self|cross)_attn_[qkvo]|attn[12]_to_\w+)$")
+
+WAN = Family(
+    "Wan",
+    (
+        Sign(_KEY_NORM),
+        Sign("blocks.0.self_attn.norm_q.weight", "text_embedding.2.weight", "head.modulation"),
+        Sign(
+            "blocks.0.attn2.norm_k.weight", "condition_embedder.text_embedder.", "scale_shift_table", translation=_table
+        ),
+    ),
+    _anatomy(),
+    loras=Loras((_LORA_SIGN,), "WanTransformer3DModel", _table),
+    label="wan",
+    sdcpp=Support(sizes={(1536, 30), (3072, 30), (5120, 40)}),
+    comfyui=Support(head_width=128),
+    needs=("vae", "t5xxl"),
+    latent_channels=(16, 48),
+    encoders=(UMT5,),
+    flags=(
+        Flag("--clip_vision CLIP_VISION -i IMAGE", Sign("img_emb.")),
+        Flag("--end-img LAST_IMAGE", Sign("img_emb.emb_pos")),
+        # Wan 2.2's pair of models. For text to video, nothing tells them from Wan 2.1.
+        Flag(
+            "--high-noise-diffusion-model HIGH_NOISE_MODEL -i IMAGE",
+            Sign(without=("img_emb.",), input_size=InputSize("patch_embedding.weight", 36)),
+        ),
+    ),
+    unquantized=(
+        *("modulation.", "time_projection.", "img_emb.", "^head.", "cond_encoder.", "frame_packer."),
+        *("audio_injector.", "casual_audio_encoder.", "trainable_cond_mask."),
+    ),
+    f32=(
+        *(".modulation", "img_emb.emb_pos", "padding_tokens", "trainable_cond_mask", "motion_encoder."),
+        *("casual_audio_encoder.weights", "casual_audio_encoder.encoder.conv"),
+    ),
+    is_video=True,
+)
+S2V = WAN.variant(
+    "Wan S2V",
+    (Sign(_KEY_NORM, "casual_audio_encoder."),),
+    anatomy=_anatomy("casual_audio_encoder", "audio_injector", "cond_encoder", "frame_packer", "trainable_cond_mask"),
+    sdcpp=Support(refusal="it has Wan without this variant's modules"),
+)
+ANIMATE = S2V.variant(
+    "Wan Animate",
+    (Sign(_KEY_NORM, "face_adapter."),),
+    anatomy=_anatomy("face_adapter", "face_encoder", "motion_encoder", "pose_patch_embedding"),
+)

@@ -1,1 +1,0 @@
-"""Whether a program loads a file, and how."""
