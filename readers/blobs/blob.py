@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, Protocol
 
 from readers import limits
-from readers.blobs.shelf import Shelf
+from readers.blobs.buffer_pool import BufferPool
 from readers.blobs.spill import Claim, Spill
 from readers.errors import truncated
 
@@ -17,7 +17,7 @@ class Context(Protocol):
 
     ignore_checksums: bool
     spill: Spill
-    shelf: Shelf
+    buffer_pool: BufferPool
     pending_checks: list[Callable[[], None]]
     archives: dict["Blob", Mapping[str, "Blob"] | None]
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Self
 
 from readers import limits
 from readers.blobs.blob import Blob
+from readers.blobs.buffer_pool import BufferPool
 from readers.blobs.checksum import CheckedBlob
 from readers.blobs.files import FileBlob, Handles
 from readers.blobs.remote.blob import RemoteBlob
 from readers.blobs.remote.links import concealed, is_url
 from readers.blobs.remote.places import Place
-from readers.blobs.shelf import Shelf
 from readers.blobs.spill import Spill
 from readers.errors import InputError, blame
 
@@ -31,12 +31,12 @@ class Session:
         self.archives: dict[Blob, Mapping[str, Blob] | None] = {}
         self._depth = 0
         self.spill = Spill(spill_folder)
-        self.shelf = Shelf()
+        self.buffer_pool = BufferPool()
         self._handles = Handles()
         self._spill_folder = spill_folder
         self._resources = ExitStack()
         self._resources.callback(_close, self._handles, self.spill)
-        self._resources.callback(self.shelf.clear)
+        self._resources.callback(self.buffer_pool.clear)
         self.close = weakref.finalize(self, self._resources.close)
 
     def __enter__(self) -> Self:

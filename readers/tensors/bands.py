@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from readers.blobs.buffer_pool import BufferPool
 from readers.blobs.shared_work import SharedWork
-from readers.blobs.shelf import Shelf
 from readers.tensors.boxes import boxes, boxes_of, opaque
 from readers.tensors.dtypes import Array, DType
 from readers.tensors.tensor import Shape
@@ -19,10 +19,10 @@ Gather: TypeAlias = Callable[[Sequence[int], Array], None]  # fills an array wit
 
 
 class Bands:
-    """`band` is the shape of a box that is one row-major range, and that fits a slot of the shelf."""
+    """`band` is the shape of a box that is one row-major range, and that fits a slot of the pool."""
 
-    def __init__(self, shelf: Shelf, dtype: DType, shape: Shape, strides: Shape, band: Shape) -> None:
-        self._shelf = shelf
+    def __init__(self, pool: BufferPool, dtype: DType, shape: Shape, strides: Shape, band: Shape) -> None:
+        self._pool = pool
         self._dtype = dtype
         self._shape = shape
         self._strides = strides
@@ -39,7 +39,7 @@ class Bands:
             first = at - at % self._period % self._count
             end = min(first + self._count, at - at % self._period + self._period)
             part, out = out[: (end - at) * itemsize], out[(end - at) * itemsize :]
-            if first == self._latest and at > first and (self, first) not in self._shelf:
+            if first == self._latest and at > first and (self, first) not in self._pool:
                 # Other tensors are read in turn with this one, and would push the band out again.
                 for corner, box in boxes_of(self._shape, self._dtype, at * block, part):
                     gather(corner, box)
@@ -48,7 +48,7 @@ class Bands:
             at = end
 
     def _copy_from_band(self, first: int, end: int, at: int, out: memoryview, gather: Gather) -> None:
-        with self._shelf.lend((self, first), SharedWork(PARTS, most_threads=PARTS)) as (buffer, filling):
+        with self._pool.lend((self, first), SharedWork(PARTS, most_threads=PARTS)) as (buffer, filling):
             self._latest = first
             filling.finish(functools.partial(self._fill_part, first, end, buffer, gather))
             skipped = (at - first) * self._dtype.block_nbytes

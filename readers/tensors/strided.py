@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from readers.blobs.blob import Blob
-from readers.blobs.shelf import SLOT_BYTES
+from readers.blobs.buffer_pool import SLOT_BYTES
 from readers.blobs.spill import Claim
 from readers.errors import damaged
 from readers.tensors.bands import Bands
@@ -109,7 +109,7 @@ def _cheapest(view: View, blob: Blob) -> Source:
     chunk, band = first_box(shape, CHUNK_VALUES), first_box(shape, SLOT_BYTES // itemsize)
     # A band is written and read once more in memory.
     bands_pay = read_cost(chunk, strides, itemsize) > 2 + read_cost(band, strides, itemsize)
-    bands = Bands(blob.session.shelf, view.dtype, shape, strides, band) if bands_pay else None
+    bands = Bands(blob.session.buffer_pool, view.dtype, shape, strides, band) if bands_pay else None
     columns = columns_of(blob, view.dtype, view.offset, shape, strides, band if bands_pay else chunk)
     return _Scattered(view, bands, columns) if bands or columns else view
 

@@ -16,9 +16,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from readers.blobs.blob import Blob
+from readers.blobs.buffer_pool import SLOT_BYTES, SLOTS
 from readers.blobs.scratch import Scratch
 from readers.blobs.shared_work import SharedWork
-from readers.blobs.shelf import SLOT_BYTES, SLOTS
 from readers.blobs.spill import Claim
 from readers.tensors.boxes import GAP_BYTES, WINDOW_BYTES, copy_box, even_step, gather, opaque, read_cost, span
 from readers.tensors.dtypes import Array, DType
@@ -161,7 +161,7 @@ class Matrix:
         columns = self._columns[left:][: self._tile_columns]
         dtype, session = self._storage.dtype, self._storage.blob.session
         column_bytes = self._slab_rows * self._itemsize
-        with session.shelf.lend_blank() as buffer:
+        with session.buffer_pool.lend_blank() as buffer:
             tile = np.ndarray((len(rows), len(columns)), opaque(dtype), buffer)
             gather(self._storage, dtype, self._origin + rows[0] * self._pitch + columns[0], (self._pitch, 1), tile)
             step = max(WINDOW_BYTES // column_bytes, 128 // self._itemsize)  # whole cache lines of each row

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from readers.blobs import shelf
+from readers.blobs import buffer_pool
 from readers.blobs.files import FileBlob
 from readers.blobs.spill import Spill
 from readers.tensors import boxes, scatter, strided, turned
@@ -50,7 +50,7 @@ def traffic():
 def shrink(monkeypatch, **sizes):
     """Sets each of these constants in every module that has it."""
     for name, size in sizes.items():
-        modules = [module for module in (shelf, boxes, scatter, strided, turned) if hasattr(module, name)]
+        modules = [module for module in (buffer_pool, boxes, scatter, strided, turned) if hasattr(module, name)]
         assert modules, name
         for module in modules:
             monkeypatch.setattr(module, name, size)

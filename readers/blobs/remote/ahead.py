@@ -37,8 +37,8 @@ class _Piece:
     done: threading.Event = field(default_factory=threading.Event)
 
 
-class _Shelf:
-    """Pieces, the oldest first."""
+class _Pieces:
+    """A bounded set of pieces, the oldest first."""
 
     def __init__(self, most_bytes: int) -> None:
         self.pieces: dict[_Piece, None] = {}
@@ -67,8 +67,8 @@ class ReadAhead:
         self._idle_connections = connections
         self._closed = closed
         self._lock = threading.Lock()
-        self._unread = _Shelf(AHEAD_BYTES)
-        self._recent = _Shelf(RECENT_BYTES)
+        self._unread = _Pieces(AHEAD_BYTES)
+        self._recent = _Pieces(RECENT_BYTES)
         self._foreseen: deque[Span] = deque()
         self._queue: deque[_Piece] = deque()
         self._spare_buffers: deque[mmap.mmap] = deque(maxlen=SPARE_BUFFERS)
@@ -82,7 +82,7 @@ class ReadAhead:
 
     def clear(self) -> None:
         with self._lock:
-            self._unread, self._recent = _Shelf(AHEAD_BYTES), _Shelf(RECENT_BYTES)
+            self._unread, self._recent = _Pieces(AHEAD_BYTES), _Pieces(RECENT_BYTES)
             self._foreseen.clear()
             self._spare_buffers.clear()
 

@@ -20,8 +20,8 @@ class _Slot:
     users: int = 0
 
 
-class Shelf:
-    """Keeps what was used last."""
+class BufferPool:
+    """Lends buffers by key, and keeps those that were used last."""
 
     def __init__(self) -> None:
         self._slots: dict[Hashable, _Slot] = {}  # the oldest first
