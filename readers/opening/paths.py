@@ -136,6 +136,19 @@ def model_of(folder: Place) -> Place:
     )
 
 
+def pipeline_folders(source: Place) -> list[Place]:
+    """The component folders of a diffusers pipeline, the diffusion model first; none for anything else."""
+    if not places.is_dir(source):
+        return []
+    mains = [source / name for name in ("unet", "transformer") if places.is_dir(source / name)]
+    has_config = any((folder / "config.json").exists() for folder in mains) or (source / "model_index.json").exists()
+    has_usual_name = any(any(folder.glob("diffusion_pytorch_model*")) for folder in mains)
+    if not mains or not (has_config or has_usual_name):
+        return []
+    others = [path for path in listing(source) if path.name == "vae" or path.name.startswith("text_encoder")]
+    return [mains[0], *(path for path in others if path.is_dir())]
+
+
 def _neighbours(path: Place) -> Iterator[str]:
     for near in (*path.parent.glob("*"), *path.parent.parent.glob(f"*/{glob.escape(path.name)}")):
         yield f"{near.parent.name}/{near.name}"

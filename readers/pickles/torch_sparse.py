@@ -14,8 +14,8 @@ from readers.pickles.data import Call
 from readers.pickles.rebuild import Rebuilder
 from readers.tensors.decode import numpy_dtype
 from readers.tensors.dtypes import Array, DType
-from readers.tensors.room import claims_of
 from readers.tensors.scatter import Sums, sorting_bytes
+from readers.tensors.strided import claims_of
 from readers.tensors.tensor import Saved, Shape, TensorStorage, checked_sizes, chunks
 from readers.tensors.values import values
 

@@ -9,8 +9,7 @@ from readers.blobs.spill import Claim
 from readers.contents import SourceText
 from readers.errors import InputError, damaged
 from readers.tensors.dtypes import DType
-from readers.tensors.room import claims_of
-from readers.tensors.strided import Contiguous, strided_source
+from readers.tensors.strided import Contiguous, claims_of, strided_source
 from readers.tensors.tensor import Saved, TensorStorage, checked_sizes
 from readers.tensors.values import ByteSwapped
 from readers.tree import LongString, Record

@@ -18,8 +18,7 @@ from readers.pickles.torch_storage import CLASSES, Storage, TensorBlob
 from readers.pickles.torch_stream import read_stream
 from readers.tensors.decode import numpy_dtype
 from readers.tensors.dtypes import BY_TORCH_NAME, DType
-from readers.tensors.room import claims_of
-from readers.tensors.strided import Contiguous, strided_source
+from readers.tensors.strided import Contiguous, claims_of, strided_source
 from readers.tensors.tensor import Source, TensorStorage, checked_sizes
 from readers.tensors.values import values
 from readers.tree import LongString, Record, Unreadable

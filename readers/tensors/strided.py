@@ -15,9 +15,9 @@ from readers.tensors.bands import Bands
 from readers.tensors.boxes import WINDOW_BYTES, boxes_of, first_box, gather, place, read_cost, span
 from readers.tensors.columns import Columns, columns_of
 from readers.tensors.dtypes import Array, DType
-from readers.tensors.room import claims_of
 from readers.tensors.tensor import CHUNK_VALUES, Shape, Source, dense_strides
 from readers.tensors.turned import Matrix
+from readers.tensors.values import ByteSwapped, Computed
 
 GLANCE_VALUES = CHUNK_VALUES // 2  # whoever reads this much of a view is taken to want all of it
 
@@ -145,6 +145,14 @@ class _Scattered:
                 self.columns.matrix.expect(self.columns.saving)
             self._glance_bytes_left -= nbytes
             return self._glance_bytes_left <= 0
+
+
+def claims_of(source: Source) -> Iterator[Claim]:
+    """A source that spills, or that reads one which may, has a method `claims`."""
+    if isinstance(source, ByteSwapped | Computed) and source.source:
+        yield from claims_of(source.source)
+    elif claims := getattr(source, "claims", None):
+        yield from claims()
 
 
 def stored_ranges(source: Source, nbytes: int, met: set[Matrix]) -> Iterator[tuple[Blob, int, int]]:
