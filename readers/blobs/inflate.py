@@ -48,8 +48,8 @@ def unpacked_pieces(packed: Blob, is_lzma: bool) -> Pieces:
             data = b""
 
 
-def _file_pieces(opener: Callable[[], IO[bytes]]) -> Pieces:
-    with opener() as file:
+def _file_pieces(packed: IO[bytes], signature: bytes) -> Pieces:
+    with _STREAMS[signature](packed) as file:
         while piece := file.read(STEP):
             yield piece
 
@@ -129,7 +129,7 @@ def inflate_whole(blob: Blob) -> Blob:
     blob.read(blob.size - 1, 1)
     packed, spill = blob.stream(), blob.session.spill
     base, size = spill.reserve(0), 0
-    for piece in _sound(_file_pieces(lambda: _STREAMS[blob.read(0, 3)](packed))):
+    for piece in _sound(_file_pieces(packed, blob.read(0, 3))):
         size += len(piece)
         consumed = min(packed.tell(), blob.session.nbytes)
         limits.check_growth(size, consumed, "compression", limits.STREAM_GROWTH_BYTES)

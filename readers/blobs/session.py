@@ -35,7 +35,8 @@ class Session:
         self._handles = Handles()
         self._spill_folder = spill_folder
         self._resources = ExitStack()
-        self._resources.callback(_close, self._handles, self.spill)
+        self._resources.callback(self.spill.close)
+        self._resources.callback(self._handles.close)
         self._resources.callback(self.buffer_pool.clear)
         self.close = weakref.finalize(self, self._resources.close)
 
@@ -104,8 +105,3 @@ class Session:
         """Complete the checksum of every member that was read in part or out of order."""
         while self.pending_checks:
             self.pending_checks.pop()()
-
-
-def _close(handles: Handles, spill: Spill) -> None:
-    handles.close()
-    spill.close()

@@ -17,6 +17,10 @@ from readers.text import size_text
 READS_IN_PARALLEL = hasattr(os, "preadv")
 
 
+def closed_error() -> InputError:
+    return InputError("the checkpoint is closed; read its tensors inside the `with` block")
+
+
 class Claim(NamedTuple):
     """Room that reading will take in the spill file, once for each owner however many tensors claim it.
 
@@ -112,7 +116,7 @@ class Spill:
         try:
             with self._lock:
                 if self._closed:
-                    raise InputError("the checkpoint is closed; read its tensors inside the `with` block")
+                    raise closed_error()
                 if not self._file:
                     folder = self.folder
                     self._file = tempfile.TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115

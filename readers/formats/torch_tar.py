@@ -15,10 +15,8 @@ from readers.blobs.blob import Blob
 from readers.contents import Contents
 from readers.errors import damaged
 from readers.pickles.rebuild import Rebuilder
-from readers.pickles.torch_storage import CLASSES, Storage, class_with_source, storage_of
+from readers.pickles.torch_storage import Storage, class_with_source, empty_tensor, storage_of
 from readers.pickles.vocabulary import VOCABULARY
-from readers.tensors.dtypes import DType
-from readers.tensors.strided import Contiguous
 from readers.tensors.tensor import TensorStorage
 from readers.tree import Record, Unreadable
 
@@ -88,8 +86,7 @@ def _tensors(builder: Rebuilder, storages: dict[int, Storage]) -> dict[int, Tens
                 sizes, strides = ((0,), (1,)) if empty else (numbers[:rank], numbers[rank:-1])
                 tensors[key] = storages[storage].view(numbers[-1], sizes, strides)
             case (int(key), None, Record(name)):
-                dtype = CLASSES.get(name.rpartition(".")[2].removesuffix("Tensor"), (DType.F32,))[0]
-                tensors[key] = TensorStorage("", dtype, (0,), Contiguous(builder.blob, dtype))
+                tensors[key] = empty_tensor(name, builder.blob)
             case _:
                 raise damaged("a tensor has no storage")
     return tensors

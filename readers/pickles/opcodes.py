@@ -27,7 +27,6 @@ _BAD_ESCAPE = re.compile(rb"""\\(?:[^'"abfnrtvx0-7]|[4-7][0-7]{2})""")
 @dataclass(frozen=True)
 class Pickle:
     value: Any
-    blob: Blob
     end: int
     protocol: int
     globals: list[Global]
@@ -73,7 +72,7 @@ class _Machine:
                     if code == 0x2E:
                         self.budget.spend(done + 1, memory)
                         value, names = self.stack.pop(), list(self.globals)
-                        return Pickle(value, self.blob, offset + 1, self.protocol, names, self.persistent)
+                        return Pickle(value, offset + 1, self.protocol, names, self.persistent)
                     action, cost = _OPCODES[code]
                     action(self)
                     memory += cost

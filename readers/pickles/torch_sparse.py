@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,48 +24,40 @@ from readers.tensors.values import values
 Places = Callable[[], Iterator[Array]]
 
 
+@dataclass(eq=False)
 class _Dense:
-    """`is_in_order` is what the file says of its entries, and only serves to foresee the room that they take."""
+    """The source of a sparse tensor's dense values, which are made on the first read."""
 
-    def __init__(
-        self,
-        spill: Spill,
-        stored: TensorStorage,
-        indices: list[TensorStorage],
-        count: int,
-        places: Places,
-        is_in_order: bool,
-    ) -> None:
-        self._spill = spill
-        self._stored = stored
-        self._indices = indices
-        self._count = count
-        self._places = places
-        self._is_in_order = is_in_order
-        self._lock = threading.Lock()
-        self._base: int | None = None
+    spill: Spill
+    stored: TensorStorage
+    indices: list[TensorStorage]
+    count: int
+    places: Places
+    is_in_order: bool  # what the file says of its entries, which only serves to foresee the room that they take
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+    _base: int | None = None
 
     def read_into(self, start: int, out: memoryview) -> None:
         with self._lock:
             if self._base is None:
                 self._base = self._scatter()
-        self._spill.read_into(self._base + self._stored.dtype.nbytes(start), out)
+        self.spill.read_into(self._base + self.stored.dtype.nbytes(start), out)
 
     def claims(self) -> Iterator[Claim]:
         if self._base is not None:
             return
-        itemsize = self._stored.dtype.block_nbytes
-        piles = 0 if self._is_in_order else sorting_bytes(self._stored.count, self._count, itemsize)
-        yield Claim(self, self._count * itemsize + piles)
-        for part in (self._stored, *self._indices):
+        itemsize = self.stored.dtype.block_nbytes
+        piles = 0 if self.is_in_order else sorting_bytes(self.stored.count, self.count, itemsize)
+        yield Claim(self, self.count * itemsize + piles)
+        for part in (self.stored, *self.indices):
             yield from claims_of(part.source)
 
     def _scatter(self) -> int:
-        dtype = np.dtype(numpy_dtype(self._stored.dtype))
-        sums = Sums(self._spill, dtype, self._count)
-        entries = (np.frombuffer(self._stored.read(*chunk), dtype) for chunk in chunks(self._stored.count))
-        if self._stored.count:
-            sums.add(zip(self._places(), entries, strict=True))
+        dtype = np.dtype(numpy_dtype(self.stored.dtype))
+        sums = Sums(self.spill, dtype, self.count)
+        entries = (np.frombuffer(self.stored.read(*chunk), dtype) for chunk in chunks(self.stored.count))
+        if self.stored.count:
+            sums.add(zip(self.places(), entries, strict=True))
         return sums.offset
 
 

@@ -88,6 +88,12 @@ def storage_of(cls: Any, count: Any, device: Any, key: Hashable, locate: Callabl
     return Storage(blob, *kind, (blob.name, key), device if type(device) is str else "cpu")
 
 
+def empty_tensor(class_name: str, blob: Blob) -> TensorStorage:
+    """One of a class such as `torch.LongTensor`, which was saved with no storage."""
+    dtype, _ = CLASSES.get(class_name.rpartition(".")[2].removesuffix("Tensor"), (DType.F32, None))
+    return TensorStorage("", dtype, (0,), Contiguous(blob, dtype))
+
+
 def class_with_source(sources: list[SourceText], cls: Any, file: Any, text: Any) -> Any:
     """Old files give each module class's source beside it."""
     if type(cls) is Record and type(text) in (str, LongString):

@@ -14,13 +14,14 @@ from readers.pickles import torch_quantized, torch_sparse
 from readers.pickles.data import Call, Dict, Global, Persistent
 from readers.pickles.python_objects import binary
 from readers.pickles.rebuild import Handler, Rebuilder
-from readers.pickles.torch_storage import CLASSES, Storage, TensorBlob
+from readers.pickles.torch_storage import CLASSES, Storage, TensorBlob, empty_tensor
 from readers.pickles.torch_stream import read_stream
+from readers.tensors.boxes import opaque
 from readers.tensors.decode import numpy_dtype
-from readers.tensors.dtypes import BY_TORCH_NAME, DType
-from readers.tensors.strided import Contiguous, claims_of, strided_source
+from readers.tensors.dtypes import BY_TORCH_NAME, Array, DType
+from readers.tensors.strided import claims_of, strided_source
 from readers.tensors.tensor import Source, TensorStorage, checked_sizes
-from readers.tensors.values import values
+from readers.tensors.values import Computed, values
 from readers.tree import LongString, Record, Unreadable
 
 _OPAQUE = {f"bits{kind}": DType.U8 for kind in ("8", "1x8", "2x4", "4x2")} | {"bits16": DType.U16}
@@ -121,35 +122,28 @@ def _by_state(builder: Rebuilder, call: Call) -> Any:
     if len(state) == 4:
         args = builder.value(state)
         if args[0] is None or args[2] == ():  # no storage, or no axes, meant no elements
-            dtype = CLASSES.get(builder.value(call.callee).name.rpartition(".")[2][:-6], (DType.F32,))[0]
-            return TensorStorage("", dtype, (0,), Contiguous(builder.blob, dtype))
+            return empty_tensor(builder.value(call.callee).name, builder.blob)
         return _strided(builder, args)
     if len(state) == 5:
         return _parameter(builder, Call(None, (state[0], state[3])))
     return _parameter(builder, Call(None, (*call.args[:1], *(state or call.args[1:])[:1])))
 
 
-@dataclass(frozen=True, slots=True)
-class _DeviceCast:
-    tensor: TensorStorage
-    dtype: DType
+def _cast(tensor: TensorStorage, dtype: DType) -> Source:
+    def compute(start: int, count: int) -> Array:
+        found = values(tensor, start, count)
+        if found.dtype == np.float64 and dtype.is_real:
+            found = found.astype(np.float32)
+        return found.astype(numpy_dtype(dtype)).view(opaque(dtype))
 
-    def read_into(self, start: int, out: memoryview) -> None:
-        with np.errstate(all="ignore"):
-            found = values(self.tensor, start, self.dtype.count(len(out)))
-            if found.dtype == np.float64 and self.dtype.is_real:
-                found = found.astype(np.float32)
-            np.frombuffer(out, numpy_dtype(self.dtype))[:] = found
-
-    def claims(self) -> Iterator[Claim]:
-        return claims_of(self.tensor.source)
+    return Computed(opaque(dtype), compute, tensor.source)
 
 
 def _device_tensor(builder: Rebuilder, call: Call) -> Any:
     match builder.value(call.args):
         case (TensorStorage() as tensor, wanted, device, grad):
             dtype = torch_dtype(wanted)
-            source = tensor.source if dtype is tensor.dtype else _DeviceCast(tensor, dtype)
+            source = tensor.source if dtype is tensor.dtype else _cast(tensor, dtype)
             saved = replace(tensor.saved, device=device if type(device) is str else "?", layout="strided")
             return flagged(replace(tensor, dtype=dtype, source=source, saved=saved), "requires_grad", grad)
         case (Unreadable() as missing, *_):

@@ -89,12 +89,7 @@ def _block(layer: Layer, scale: TensorStorage) -> Block | None:
     shape = layer.codes.shape
     if len(shape) < 2 or len(scale.shape) != len(shape) or scale.count == 1 or is_per_row(scale, shape):
         return None
-    config = layer.settings.config
-    groups = config.get("config_groups")
-    weights = (
-        [group.get("weights") for group in groups.values() if isinstance(group, dict)] if type(groups) is dict else []
-    )
-    stated = [config.get("weight_block_size"), *(each.get("block_structure") for each in weights if type(each) is dict)]
+    stated = [layer.settings.config.get("weight_block_size"), *layer.settings.of_each_group("block_structure")]
     for block in (*stated, list(USUAL_BLOCK)):
         match block:
             case [int(height), int(width)] if min(block) > 0 and covers(scale.shape, shape, (height, width)):

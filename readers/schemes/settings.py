@@ -85,6 +85,14 @@ class Settings:
                 return marker
         return None
 
+    def of_each_group(self, key: str) -> list[Any]:
+        """What compressed-tensors' configuration says of the weights of each group of layers."""
+        groups = self.config.get("config_groups")
+        weights = (
+            [each.get("weights") for each in groups.values() if type(each) is dict] if type(groups) is dict else []
+        )
+        return [each.get(key) for each in weights if type(each) is dict]
+
     @functools.cached_property
     def config(self) -> Mapping[str, Any]:
         """Hugging Face's `quantization_config`, or nothing."""

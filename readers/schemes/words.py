@@ -54,12 +54,6 @@ def _down_columns(words: TensorStorage, order: Array) -> TensorStorage:
     return by_rows((8 * words.shape[1], words.shape[0]), compute, DType.U8)
 
 
-def _stated_bits(layer: Layer) -> list[object]:
-    groups = layer.settings.config.get("config_groups")
-    weights = [each.get("weights") for each in groups.values() if type(each) is dict] if type(groups) is dict else []
-    return [each.get("num_bits") for each in weights if type(each) is dict]
-
-
 def compressed(layer: Layer) -> Decoded | None:
     if layer.leaf != "weight_packed" or layer.codes.dtype is not DType.I32:
         return None
@@ -69,7 +63,7 @@ def compressed(layer: Layer) -> Decoded | None:
     outputs, inputs = map(int, values(sizes))
     widths = [bits for bits in range(1, 9) if codes.shape == (outputs, -(-inputs * bits // 32))]
     if len(widths) > 1:
-        widths = [bits for bits in widths if bits in _stated_bits(layer)]
+        widths = [bits for bits in widths if bits in layer.settings.of_each_group("num_bits")]
     require(len(widths) == 1, "its weight_shape does not tell the width of its codes")
     (bits,) = widths
     unsigned, middle = _along_rows(codes, bits, inputs), 1 << (bits - 1)

@@ -17,7 +17,7 @@ import numpy as np
 
 from readers.blobs.remote import waiting
 from readers.blobs.remote.spans import REQUEST_BYTES, Fetchable, Span, requests_for
-from readers.errors import InputError
+from readers.blobs.spill import closed_error
 
 AHEAD_BYTES = 48 << 20  # fetched or on the way, and not read yet
 RECENT_BYTES = 24 << 20  # read, and kept for the reads nearby
@@ -104,7 +104,7 @@ class ReadAhead:
     def _take(self, file: Fetchable, offset: int, nbytes: int) -> _Piece:
         """The piece that holds this byte, with whatever should follow it under way."""
         if self._closed.is_set():
-            raise _closed_error()
+            raise closed_error()
         self._ask_for_foreseen()
         piece = self._holding(file, offset) or self._guess(file, offset, nbytes)
         is_first_read = piece not in self._recent.pieces
@@ -210,9 +210,5 @@ class ReadAhead:
                     piece.data = self._buffer_for(piece)
                     piece.span.file.fetch_into(piece.span.start, piece.data)
             except BaseException as error:
-                piece.failure = _closed_error() if self._closed.is_set() else error
+                piece.failure = closed_error() if self._closed.is_set() else error
             piece.done.set()
-
-
-def _closed_error() -> InputError:
-    return InputError("the checkpoint is closed; read its tensors inside the `with` block")
