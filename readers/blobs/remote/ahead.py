@@ -23,6 +23,7 @@ AHEAD_BYTES = 48 << 20  # fetched or on the way, and not read yet
 RECENT_BYTES = 24 << 20  # read, and kept for the reads nearby
 MOST_PIECES = 256  # of either kind
 SPARE_BUFFERS = 4
+BUFFER_BYTES = AHEAD_BYTES + RECENT_BYTES + SPARE_BUFFERS * REQUEST_BYTES
 SMALLEST_GUESS_BYTES = 1 << 16
 STALE_AFTER_BYTES = 4 * AHEAD_BYTES  # a piece that so much reading has passed by is not going to be read
 
@@ -34,6 +35,7 @@ class _Piece:
     asked_at: int  # how many bytes had been read by then
     data: memoryview = field(init=False)
     failure: BaseException | None = None
+    has_fetcher: bool = False
     done: threading.Event = field(default_factory=threading.Event)
 
 
@@ -63,8 +65,11 @@ class _Pieces:
 
 
 class ReadAhead:
-    def __init__(self, connections: int, closed: threading.Event) -> None:
-        self._idle_connections = connections
+    """Each thread has a connection. With no threads, a piece is fetched by the first reader that needs it."""
+
+    def __init__(self, most_threads: int, closed: threading.Event) -> None:
+        self._most_threads = most_threads
+        self._threads = 0
         self._closed = closed
         self._lock = threading.Lock()
         self._unread = _Pieces(AHEAD_BYTES)
@@ -90,6 +95,9 @@ class ReadAhead:
         while out:
             with self._lock:
                 piece = self._take(file, offset, len(out))
+                is_mine, piece.has_fetcher = not piece.has_fetcher, True
+            if is_mine:
+                self._fetch(piece)
             waiting.wait_for(piece.done)
             if piece.failure:
                 with self._lock:
@@ -172,17 +180,16 @@ class ReadAhead:
 
     def _ask(self, span: Span, run: int, is_urgent: bool = False) -> _Piece:
         piece = _Piece(span, run, self._bytes_read)
-        if self._idle_connections:
+        self._unread.add(piece)
+        if self._threads < self._most_threads:
             try:
                 threading.Thread(target=self._work, daemon=True).start()
-            except RuntimeError:
-                raise MemoryError from None
-            self._idle_connections -= 1
-        self._unread.add(piece)
-        if is_urgent:
-            self._queue.appendleft(piece)
-        else:
-            self._queue.append(piece)
+                self._threads += 1
+            except RuntimeError:  # the system allows no more
+                self._most_threads = self._threads
+        if self._threads:
+            piece.has_fetcher = True
+            self._queue.insert(0 if is_urgent else len(self._queue), piece)
         return piece
 
     def _buffer_for(self, piece: _Piece) -> memoryview:
@@ -201,14 +208,17 @@ class ReadAhead:
         while True:
             with self._lock:
                 if not self._queue:
-                    self._idle_connections += 1
+                    self._threads -= 1
                     return
                 piece = self._queue.popleft()
-            try:
-                with waiting.abandoned_on(self._closed):
-                    waiting.check_wanted()
-                    piece.data = self._buffer_for(piece)
-                    piece.span.file.fetch_into(piece.span.start, piece.data)
-            except BaseException as error:
-                piece.failure = closed_error() if self._closed.is_set() else error
-            piece.done.set()
+            self._fetch(piece)
+
+    def _fetch(self, piece: _Piece) -> None:
+        try:
+            with waiting.abandoned_on(self._closed):
+                waiting.check_wanted()
+                piece.data = self._buffer_for(piece)
+                piece.span.file.fetch_into(piece.span.start, piece.data)
+        except BaseException as error:
+            piece.failure = closed_error() if self._closed.is_set() else error
+        piece.done.set()

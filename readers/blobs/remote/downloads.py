@@ -1,9 +1,11 @@
 """What one job's remote files share: connections, and the memory for reading ahead."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
+from readers.address_space import room_for_threads
 from readers.blobs.blob import Context
-from readers.blobs.remote.ahead import ReadAhead
+from readers.blobs.remote.ahead import BUFFER_BYTES, ReadAhead
 from readers.blobs.remote.blob import RemoteBlob
 from readers.blobs.remote.file import RemoteFile
 from readers.blobs.remote.network import CONNECTIONS, Address, Network
@@ -12,7 +14,9 @@ from readers.blobs.remote.network import CONNECTIONS, Address, Network
 class Downloads:
     def __init__(self, spill_folder: Path | None) -> None:
         self.network = Network()
-        self.ahead = ReadAhead(CONNECTIONS, self.network.closed)
+        self._grants = ExitStack()
+        threads = self._grants.enter_context(room_for_threads(CONNECTIONS, BUFFER_BYTES))
+        self.ahead = ReadAhead(threads, self.network.closed)
         self._spill_folder = spill_folder
         self._files: dict[Address, RemoteFile] = {}
 
@@ -27,5 +31,6 @@ class Downloads:
     def close(self) -> None:
         self.network.close()
         self.ahead.clear()
+        self._grants.close()
         for file in self._files.values():
             file.close()

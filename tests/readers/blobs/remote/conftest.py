@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from readers.blobs.remote import network
+from tests.readers.blobs.remote.models import weights, write
 from tests.readers.blobs.remote.server import Hub, Server
 
 
@@ -20,6 +21,7 @@ def on_loopback(monkeypatch):
 
     monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
     monkeypatch.setattr(network, "FIRST_PAUSE_SECONDS", 0.002)
+    monkeypatch.setattr(network, "PATIENCE_SECONDS", 0, raising=False)
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
 
@@ -30,6 +32,12 @@ def server(on_loopback):
     Path("www").mkdir()
     with Server("www") as running:
         yield running
+
+
+@pytest.fixture
+def url(server):
+    write(weights(), "www/m.safetensors")
+    return f"{server.url}/m.safetensors"
 
 
 @pytest.fixture

@@ -1,5 +1,8 @@
 import random
+import resource
+import sys
 import threading
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -9,6 +12,8 @@ from readers.blobs.remote import ahead, spans, waiting
 from readers.blobs.remote.ahead import ReadAhead
 from readers.blobs.remote.spans import Span, requests_for
 from readers.errors import InputError
+from tests.readers.blobs.remote.models import output_of, weights, write
+from tests.support import assert_same, converted, finished
 
 MB = 1 << 20
 
@@ -26,8 +31,8 @@ class File:
             out[:] = self.data[offset : offset + len(out)]
 
 
-def reader():
-    return ReadAhead(4, threading.Event())
+def reader(threads=4):
+    return ReadAhead(threads, threading.Event())
 
 
 def read(fetcher, file, start, stop):
@@ -69,9 +74,9 @@ def test_requests_cover_the_reads_and_little_else(small_limits, reads):
     assert sum(request.nbytes for request in requests) <= sum(each.nbytes + 16 for each in reads)
 
 
-@given(RANGES, RANGES)
-def test_reads_give_the_files_bytes_whatever_was_foreseen(small_limits, foreseen, others):
-    fetcher = reader()
+@given(RANGES, RANGES, st.sampled_from([0, 4]))
+def test_reads_give_the_files_bytes_whatever_was_foreseen(small_limits, foreseen, others, threads):
+    fetcher = reader(threads)
     fetcher.foresee(foreseen)
     for file, start, stop in others + foreseen + others:
         assert read(fetcher, file, start, stop) == file.data[start:stop]
@@ -124,3 +129,23 @@ def test_a_reader_that_is_stopped_leaves_a_silent_server():
     with pytest.raises(waiting.Abandoned), waiting.abandoned_on(stop):
         read(reader(), file, 0, 10)
     answer.set()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
+def test_a_url_is_converted_in_a_gigabyte(hub):
+    file = write(weights(4, rows=25_000), hub.commit() / "m.safetensors")
+    hub.cdn.delay = 0.05  # so that every connection is wanted at once
+    cap = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9))}
+    options = {"type": "q8_0", "threads": 8}
+    finished("hf://org/model", "capped.gguf", "--type=q8_0", "--threads=8", "--verify", env={"HF_HOME": "home"}, **cap)
+    assert Path("capped.gguf").read_bytes() == output_of(file, "gguf", **options)
+
+
+def test_with_no_thread_to_spare_a_reader_fetches_for_itself(url, monkeypatch):
+    def start(thread, real=threading.Thread.start):
+        if threading.current_thread() is threading.main_thread():  # the server's own may start
+            raise RuntimeError("can't start new thread")
+        real(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", start)
+    assert_same(converted(url), weights())

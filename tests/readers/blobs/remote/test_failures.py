@@ -20,12 +20,6 @@ from tests.readers.blobs.remote.server import Reply, Server, closed_port
 from tests.support import assert_same, converted, spawn, tensors_in
 
 
-@pytest.fixture
-def url(server):
-    write(weights(), "www/m.safetensors")
-    return f"{server.url}/m.safetensors"
-
-
 def shifted(reply):
     span = range(reply.span.start + 1, reply.span.stop)
     stated = f"bytes {span[0]}-{span[-1]}/{reply.file.stat().st_size}"

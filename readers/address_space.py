@@ -31,11 +31,11 @@ def spare_bytes() -> float:
 
 
 @contextlib.contextmanager
-def room_for_threads(wanted: int) -> Iterator[int]:
-    """How many may start, from 0 to `wanted`, and still leave room to compile a kernel."""
+def room_for_threads(wanted: int, buffer_bytes: int = 0) -> Iterator[int]:
+    """How many may start, from 0 to `wanted`, and still leave room for their shared buffers and a compiler."""
     global _granted
     with _lock:
-        spare = spare_bytes() - LLVM_BYTES - NUMBA_BYTES - COMPILING_BYTES
+        spare = spare_bytes() - buffer_bytes - LLVM_BYTES - NUMBA_BYTES - COMPILING_BYTES
         count = int(max(0, min(wanted, spare / THREAD_BYTES - _granted)))
         _granted += count
     try:
