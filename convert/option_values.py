@@ -1,5 +1,6 @@
 """From what was typed for an option to its value."""
 
+import logging
 import math
 import os
 import re
@@ -7,12 +8,16 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from convert.mixes import TypeRequest, parse_type
-from readers.blobs.remote.links import concealed, revealed
+from readers.blobs.remote.links import concealed, is_url, revealed
 from readers.errors import UsageError
 from readers.metadata import describes_bytes
-from readers.text import size_in
+from readers.text import printable, size_in
 
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+# A query may hold colons of its own: before further fields, or in a time of day.
+_PLAIN_QUERY = re.compile(r"[^:]*|.*[&=][^:]*|.*T\d\d:\d\d:[\d.]+Z", re.DOTALL)
+_NEAR_NUMBER = re.compile(r"[\W\d]*\w?[\W\d]*|\W*(nan|inf)", re.IGNORECASE)
+_SECOND_STRENGTH = re.compile(r":[-+]?\d*[.,]\d+$")
 MOST_THREADS = 256
 
 # What the API takes.
@@ -21,6 +26,8 @@ Strings: TypeAlias = str | Iterable[str]
 Pairs: TypeAlias = Strings | Mapping[str, object]
 Loras: TypeAlias = PathLike | Iterable[PathLike | tuple[PathLike, float]] | Mapping[PathLike, float]
 Type: TypeAlias = object  # whatever prints as a type's name, as torch's types do
+
+_log = logging.getLogger("ckpt_convert")
 
 
 class Renaming(NamedTuple):
@@ -38,14 +45,37 @@ class LoraFile(NamedTuple):
     strength: float
 
 
+def _path_and_strength(typed: str) -> tuple[str, str]:
+    before, _, after = typed.rpartition(":")
+    if before and not os.path.lexists(typed) and (_NUMBER.fullmatch(after) or os.path.lexists(before)):
+        return before, after
+    return typed, "1"
+
+
+def _url_and_strength(typed: str) -> tuple[str, str]:
+    """A server ignores a strength that is left in a query. No message may quote that, since it may be a secret."""
+    url, strength = _path_and_strength(typed)
+    query = url.replace("#", "?").partition("?")[2]
+    is_unclear = url == typed and not _PLAIN_QUERY.fullmatch(query)
+    way_out = "if that colon is part of the URL, write it as %3A"
+    if _SECOND_STRENGTH.search(query) or (is_unclear and _NEAR_NUMBER.fullmatch(query.rpartition(":")[2])):
+        raise UsageError(
+            f"--lora takes URL or URL:STRENGTH, with one number such as 0.8; {way_out}", path=concealed(url)
+        )
+    if is_unclear:
+        _log.warning(
+            "%s: no number follows its last colon, so it has strength 1; end it with :1 to say so",
+            printable(concealed(url)),
+        )
+    return url, strength
+
+
 def _lora_file(typed: Any) -> LoraFile:
     if isinstance(typed, tuple):
         path, strength = revealed(os.fspath(typed[0])), typed[1]
     else:
-        path, strength = revealed(os.fspath(typed)), 1.0
-        before, _, after = path.rpartition(":")
-        if before and not os.path.lexists(path) and (_NUMBER.fullmatch(after) or os.path.lexists(before)):
-            path, strength = before, after
+        text = revealed(concealed(typed))
+        path, strength = _url_and_strength(text) if is_url(text) else _path_and_strength(text)
     if not _NUMBER.fullmatch(str(strength)) or not math.isfinite(float(strength)):
         raise UsageError(f"--lora takes FILE or FILE:STRENGTH, with a number such as 0.8; not '{strength}'")
     return LoraFile(concealed(path), float(strength))

@@ -4,11 +4,39 @@ import os
 import re
 from pathlib import Path
 from typing import Self
+from urllib.parse import urlsplit
 
 from readers.errors import UsageError
 
-_SCHEME = re.compile(r"(https?|hf)://", re.IGNORECASE)
-_PARTS = re.compile(r"(?P<scheme>https?://)(?:[^/?#]*@)?(?P<place>[^?#]*).*", re.IGNORECASE | re.DOTALL)
+_WRAPPING = " \t\r\n\xa0\u200b\ufeff\"'`<>\u2018\u2019\u201c\u201d"  # what pasting leaves around a URL
+_READ_SCHEME = re.compile(r"(https?|hf)://", re.IGNORECASE)
+# A URL that we do not read, or a mistyped one, has the same secrets.
+_ANY_SCHEME = re.compile(r"[a-z][a-z0-9+]+://|https?:[/\\]+", re.IGNORECASE)
+_SECRETS = re.compile(r"^[^/?#]*@|[?#].*", re.DOTALL)
+# A /, ? or # in a password ends the host early. What is left has a colon and no dot, and the true host follows.
+_CUT_PASSWORD = re.compile(
+    r"(?!localhost:)[^/?#.:\[]+:[^/?#.]*[/?#].*(?<!\.zip)(?<!\.tar)@(([\w-]+\.)+[a-z]{2,}|\d+(\.\d+){3})(:\d+)?/",
+    re.IGNORECASE,
+)
+
+
+def is_sound(url: str) -> bool:
+    """Whether it is plain where its password ends, and what its host and port are."""
+    try:
+        parts = urlsplit(url)
+        return bool(parts.hostname) and parts.port != 0 and not _CUT_PASSWORD.match(url.partition("://")[2])
+    except ValueError:
+        return False
+
+
+def _shown(url: str) -> str:
+    scheme = found[0] if (found := _ANY_SCHEME.match(url)) else ""
+    rest = url.removeprefix(scheme)
+    if not is_sound(f"http://{rest.lstrip('/')}"):
+        return f"{scheme}..."
+    if scheme.lower() == "hf://":  # its @ and # are parts of names, and it takes no password
+        return f"{scheme}..." if ":" in rest.partition("/")[0] else url.partition("?")[0]
+    return scheme + _SECRETS.sub("", rest)
 
 
 class Link(str):
@@ -20,8 +48,8 @@ class Link(str):
     whole: str
 
     def __new__(cls, whole: str) -> Self:
-        parts = _PARTS.fullmatch(whole)
-        link = super().__new__(cls, parts["scheme"] + parts["place"] if parts else whole.partition("?")[0])
+        whole = whole.strip(_WRAPPING)
+        link = super().__new__(cls, _shown(whole))
         link.whole = whole
         return link
 
@@ -30,13 +58,14 @@ class Link(str):
 
 
 def is_url(source: str) -> bool:
-    return _SCHEME.match(source) is not None
+    return _READ_SCHEME.match(source.lstrip(_WRAPPING)) is not None
 
 
 def concealed(typed: str | os.PathLike[str]) -> str:
     """What was typed for an input, in the form in which it is passed around."""
     source = os.fspath(typed)
-    return Link(source) if is_url(source) and not isinstance(source, Link) else source
+    is_link = _ANY_SCHEME.match(source.lstrip(_WRAPPING))
+    return Link(source) if is_link and not isinstance(source, Link) else source
 
 
 def local_path(typed: str | os.PathLike[str]) -> Path:

@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 
 from readers.blobs.remote.downloads import Downloads
-from readers.blobs.remote.links import Link, revealed
+from readers.blobs.remote.links import Link, concealed, is_sound, revealed
 from readers.blobs.remote.places import RemotePath, Store
 from readers.blobs.remote.site import Site
 from readers.blobs.remote.spans import Span
@@ -16,13 +16,12 @@ _HUB_HOSTS = ("huggingface.co", "hf.co")
 
 
 def _split(url: str) -> SplitResult:
-    try:
-        parts = urlsplit(url)
-        if parts.hostname and parts.port != 0:
-            return parts
-    except ValueError:
-        pass
-    raise UsageError("not a valid URL; check its host and port")
+    if not is_sound(url):
+        raise UsageError(
+            "not a valid URL; check its host and port, and write a /, ?, # or @ inside a name or a password "
+            "as %2F, %3F, %23 or %40"
+        )
+    return urlsplit(url)
 
 
 def _is_on_hub(url: SplitResult) -> bool:
@@ -46,7 +45,7 @@ class Remote:
         self._downloads.ahead.foresee(reads)
 
     def locate(self, source: str) -> RemotePath:
-        url = revealed(source)
+        url = revealed(concealed(source))
         if (url[:3].lower() == "hf:" or _is_on_hub(_split(url))) and (path := self._on_hub(Link(url))):
             return path
         site = self._sites.setdefault(url, Site(_split(url), self._downloads))
