@@ -58,12 +58,15 @@ class Session:
             self.remote = self.remote or self._resources.enter_context(closing(Remote(self._spill_folder)))
             return self.remote.locate(source)
 
-    def open(self, path: Place) -> FileBlob | RemoteBlob:
+    def open(self, path: Place, in_parts: bool = False) -> FileBlob | RemoteBlob:
+        """`in_parts` is for a checkpoint, of which no more is to be fetched than is read."""
         if path not in self.files:
             self.files[path] = (
                 FileBlob(self, path, self._handles) if isinstance(path, Path) else path.store.open(path.parts, self)
             )
-        return self.files[path]
+        if isinstance(file := self.files[path], RemoteBlob):
+            file.is_read_in_parts = in_parts
+        return file
 
     @contextmanager
     def nested(self) -> Iterator[None]:

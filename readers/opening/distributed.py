@@ -74,7 +74,7 @@ class _Chunks:
                 if not (path := self._folder / inside_folder(file_name)).exists():
                     raise missing([file_name])
                 with blame(str(path), name):
-                    return self._at(self._session.open(path), offset, length, name, corner)
+                    return self._at(self._session.open(path, in_parts=True), offset, length, name, corner)
         raise damaged("a chunk has no place")
 
     def _at(self, file: Blob, offset: int, length: int, name: str, corner: Shape) -> Any:

@@ -156,20 +156,20 @@ def _neighbours(path: Place) -> Iterator[str]:
 
 def _read_set(path: Place, session: Session) -> Contents:
     def read(name: str) -> Contents:
-        return detect.read_blob(session.open(path.with_name(name)))
+        return detect.read_blob(session.open(path.with_name(name), in_parts=True))
 
     return shards.read_set(session, path.name, set(_names_beside(path)), read)
 
 
 def read_file(path: Place, session: Session, whole_set: bool = False) -> Contents:
     """`whole_set` reads a shard's siblings with it."""
-    file = session.open(path)
+    file = session.open(path, in_parts=True)
     if shards.is_index(file):
 
         def sibling(name: str) -> Blob | None:
-            return session.open(path.parent / name) if places.exists(path.parent / name) else None
+            return session.open(path.parent / name, in_parts=True) if places.exists(path.parent / name) else None
 
-        return shards.read_index(file, sibling, detect.read_blob, _names_beside(path))
+        return shards.read_index(session.open(path), sibling, detect.read_blob, _names_beside(path))
     if _is_unzipped(path) and detect.reader_for(file) is plain_pickle:
         with blame(file.name):
             return unzipped.read(path.parent, session)
@@ -194,7 +194,7 @@ def read_path(source: str, session: Session, whole_set: bool = False) -> Content
     path, member = split_member(source, session)
     with blame(source):
         if member is not None:
-            file = session.open(path)
+            file = session.open(path, in_parts=True)
             return detect.read_member(file, *detect.find_member(file, member))
         if path.name == ".metadata" or path.suffix == ".distcp":
             path = path.parent if distributed.metadata_files(path.parent) else path
@@ -212,7 +212,7 @@ def pickle_at(source: str, session: Session) -> tuple[Blob, int]:
     with blame(source):
         if places.is_dir(path):
             path = (distributed.metadata_files(path) or [model_of(path)])[0]
-        file: Blob = session.open(path)
+        file: Blob = session.open(path, in_parts=True)
         if member is not None:
             members, name, _ = detect.find_member(file, member, first=True)
             file = members[name]
@@ -221,5 +221,5 @@ def pickle_at(source: str, session: Session) -> tuple[Blob, int]:
             session.warn(f"showing the pickle of {names[0]}, the first of {len(names)} shards")
             if not places.exists(path.parent / names[0]):
                 raise shards.missing(names[:1])
-            file = session.open(path.parent / names[0])
+            file = session.open(path.parent / names[0], in_parts=True)
         return detect.find_pickle(file)

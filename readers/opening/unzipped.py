@@ -55,7 +55,7 @@ class _Folder(Mapping[str, Blob]):
         return len(self._paths)
 
     def __getitem__(self, name: str) -> Blob:
-        return self._session.open(self._paths[name])
+        return self._session.open(self._paths[name], in_parts=True)
 
 
 def read_members(members: Mapping[str, Blob], root: str) -> Contents:

@@ -8,6 +8,7 @@ from readers.blobs.blob import Context
 from readers.blobs.remote.ahead import BUFFER_BYTES, ReadAhead
 from readers.blobs.remote.blob import RemoteBlob
 from readers.blobs.remote.file import RemoteFile
+from readers.blobs.remote.listed import Listed
 from readers.blobs.remote.network import CONNECTIONS, Address, Network
 
 
@@ -20,13 +21,13 @@ class Downloads:
         self._spill_folder = spill_folder
         self._files: dict[Address, RemoteFile] = {}
 
-    def file(self, address: Address, version: str | None = None) -> RemoteFile:
+    def file(self, address: Address, listed: Listed | None = None) -> RemoteFile:
         if address not in self._files:
-            self._files[address] = RemoteFile(self.network, address, self._spill_folder, version)
+            self._files[address] = RemoteFile(self.network, address, self._spill_folder, listed)
         return self._files[address]
 
-    def blob(self, session: Context, name: str, address: Address, version: str | None = None) -> RemoteBlob:
-        return RemoteBlob(session, name, self.file(address, version), self.ahead)
+    def blob(self, session: Context, name: str, address: Address, listed: Listed | None = None) -> RemoteBlob:
+        return RemoteBlob(session, name, self.file(address, listed), self.ahead)
 
     def close(self) -> None:
         self.network.close()

@@ -15,6 +15,7 @@ from huggingface_hub.utils import HfUri, parse_hf_uri  # type: ignore[attr-defin
 from readers.blobs.blob import Context
 from readers.blobs.remote.blob import RemoteBlob
 from readers.blobs.remote.downloads import Downloads
+from readers.blobs.remote.listed import Listed
 from readers.blobs.remote.network import TIMEOUT_SECONDS, Address, failure_of
 from readers.blobs.remote.places import Parts
 from readers.errors import InputError, UsageError
@@ -56,7 +57,7 @@ class Repository:
         self._downloads = downloads
         self._token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()
         self._timeout = max(TIMEOUT_SECONDS, constants.HF_HUB_DOWNLOAD_TIMEOUT)
-        self._commit, self._files = downloads.network.persist(self._ask)
+        self._commit, self._files = downloads.network.persist(Address(constants.ENDPOINT), self._ask)
         self._folders: dict[Parts, set[str]] = defaultdict(set, {(): set()})
         for parts in self._files:
             for depth, name in enumerate(parts):
@@ -105,6 +106,9 @@ class Repository:
         url = hf_hub_url(
             self._uri.id, path, repo_type=self._uri.type, revision=self._commit, endpoint=constants.ENDPOINT
         )
-        address = Address(url, self._token and f"Bearer {self._token}", is_hub=True, timeout=self._timeout)
+        authorization = self._token and f"Bearer {self._token}"
+        address = Address(url, authorization, is_hub=True, timeout=self._timeout, redirects=1)
+        file = self._files[parts]
         # A file's own id outlasts the commits that leave it alone.
-        return self._downloads.blob(session, name, address, self._files[parts].blob_id or self._commit)
+        listed = Listed(file.blob_id or self._commit, file.size, file.lfs.sha256 if file.lfs else file.blob_id)
+        return self._downloads.blob(session, name, address, listed)

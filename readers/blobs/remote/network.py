@@ -3,28 +3,41 @@
 import contextvars
 import email.utils
 import logging
+import math
 import ssl
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import NamedTuple, TypeVar
 
 import httpx2
 
+from readers import limits
 from readers.blobs.remote import waiting
-from readers.blobs.remote.refusals import refusal, status_text
+from readers.blobs.remote.links import Link
+from readers.blobs.remote.refusals import RefusedError, refusal, status_text
 from readers.errors import InputError
+from readers.text import printable
 
 CONNECTIONS = 12
 TIMEOUT_SECONDS = 30
-ATTEMPTS = 7  # in a row, with nothing received between them
+MOST_REDIRECTS = 20
+ATTEMPTS = 7  # in a row, with no progress between them
 ATTEMPTS_AT_FIRST_CONTACT = 2  # a mistyped host should not take long
+PATIENCE_SECONDS = 300  # with a server that has sent data before
+PROGRESS_BYTES = 1 << 14
 FIRST_PAUSE_SECONDS = 0.25
-LONGEST_PAUSE_SECONDS = 600
+MOST_DOUBLINGS = 5
+LONGEST_PAUSE_SECONDS = 600  # that a server may ask for
+TOLD_PAUSE_SECONDS = 2  # a wait that is shorter needs no word
+TELLING_SECONDS = 60
+DRIP_BYTES, DRIP_SECONDS = 1 << 18, 10  # a connection that is slower than this is replaced
 _PASSING_STATUSES = {408, 425, 429, *range(500, 600)} - {501, 505}
 
 _Result = TypeVar("_Result")
+_log = logging.getLogger("ckpt_convert")
 
 # The client logs each URL whole, signature and all, wherever a program has turned logging on.
 _is_our_request = contextvars.ContextVar("is_our_request", default=False)
@@ -32,10 +45,17 @@ logging.getLogger("httpx2").addFilter(lambda _: not _is_our_request.get())
 
 
 class Address(NamedTuple):
+    """`redirects` is how many are expected. Those are asked for with no range, since a link may be signed for it."""
+
     url: str
     authorization: str | None = None
     is_hub: bool = False
     timeout: float = TIMEOUT_SECONDS
+    redirects: int = 0
+
+    @property
+    def host(self) -> str:
+        return Link(self.url).split("/")[2]
 
 
 class BrokenReplyError(Exception):
@@ -44,6 +64,30 @@ class BrokenReplyError(Exception):
     def __init__(self, what: str, pause: float = 0) -> None:
         super().__init__(what)
         self.pause = pause
+
+
+class WrongReplyError(BrokenReplyError):
+    """The server is there, and sends something else. That is worth a few tries, and no long wait."""
+
+
+def is_encoded(reply: httpx2.Response) -> bool:
+    return reply.headers.get("content-encoding", "").lower() not in ("", "identity")
+
+
+def body_of(reply: httpx2.Response, leniency: float = 1) -> Iterator[bytes]:
+    """Unpacked, if the server packed it unasked. With a `leniency`, it may drip that many times slower."""
+    if is_encoded(reply) and reply.headers["content-encoding"].lower() not in ("gzip", "deflate"):
+        raise InputError("the server sends the file in an encoding that is not read; download it, and convert that")
+    given, watched_from, watched_since = 0, 0, time.monotonic()
+    for chunk in reply.iter_bytes():
+        waiting.check_wanted()
+        given += len(chunk)
+        limits.check_growth(given, reply.num_bytes_downloaded, "compression", limits.STREAM_GROWTH_BYTES)
+        if time.monotonic() - watched_since > DRIP_SECONDS * leniency:
+            raise BrokenReplyError("the connection only drips")
+        yield chunk
+        if given - watched_from >= DRIP_BYTES:
+            watched_from, watched_since = given, time.monotonic()
 
 
 def _asked_pause(reply: httpx2.Response, is_hub: bool) -> float:
@@ -98,11 +142,10 @@ class Network:
     def __init__(self) -> None:
         self.closed = threading.Event()
         self.received = 0  # bytes that need not be asked for again; only its growth matters
-        self._not_before = 0.0
+        self.proven_hosts: set[str] = set()  # a file has come from each
+        self._not_before = self._silent_until = -math.inf
         try:
-            # The client drops Authorization where a redirect leaves the host.
             self._client = httpx2.Client(
-                follow_redirects=True,
                 headers={"accept-encoding": "identity", "user-agent": "ckpt-convert"},
                 limits=httpx2.Limits(max_connections=None, max_keepalive_connections=2 * CONNECTIONS),
             )
@@ -119,46 +162,82 @@ class Network:
     @contextmanager
     def get(self, address: Address, span: range | None) -> Iterator[httpx2.Response]:
         """One try, inside `persist`. Gives a reply with the status 200, 206 or 416, whose body is still to come."""
-        headers = {"range": f"bytes={span.start}-{span.stop - 1}"} if span else {}
-        if address.authorization:
-            headers["authorization"] = address.authorization
         try:
-            request = self._client.build_request("GET", address.url, headers=headers, timeout=address.timeout)
-            reply = self._client.send(request, stream=True)
+            reply = self._last_reply(address, span)
         except (httpx2.InvalidURL, ValueError, OverflowError):
             raise httpx2.LocalProtocolError("malformed") from None
         with closing(reply):
             if reply.status_code not in (200, 206, 416):
-                raise failure_of(reply, address.is_hub)
+                failure = failure_of(reply, address.is_hub)
+                if isinstance(failure, RefusedError):
+                    failure.is_of_link = bool(reply.history)
+                raise failure
             yield reply
 
-    def persist(self, attempt: Callable[[], _Result]) -> _Result:
+    def _last_reply(self, address: Address, span: range | None) -> httpx2.Response:
+        headers = {"authorization": address.authorization} if address.authorization else {}
+        request = self._client.build_request("GET", address.url, headers=headers, timeout=address.timeout)
+        history: list[httpx2.Response] = []
+        expected = address.redirects
+        while len(history) <= MOST_REDIRECTS:
+            if span and len(history) >= expected:
+                request.headers["range"] = f"bytes={span.start}-{span.stop - 1}"
+            reply = self._client.send(request, stream=True)
+            if reply.next_request:  # which has no Authorization if it leaves the host
+                with closing(reply):
+                    deque(body_of(reply), maxlen=0)  # so that its connection can be used again
+                request = reply.next_request
+                history.append(reply)
+            elif span and len(history) < expected and reply.status_code == 200:  # it has the file itself
+                reply.close()
+                expected = 0
+            else:
+                reply.history = history
+                return reply
+        raise InputError("the server redirects without end; check the URL, and sign in if need be")
+
+    def persist(self, address: Address, attempt: Callable[[], _Result]) -> _Result:
         """Call `attempt` until it works. A pause that the server asks for holds for every connection."""
-        failures = 0
+        failures, failing_since, received = 0, 0.0, self.received
         while True:
-            received = self.received
-            waiting.sleep(FIRST_PAUSE_SECONDS * 2 ** (failures - 1) if failures else 0)
             waiting.sleep(self._not_before - time.monotonic())
-            attempts = ATTEMPTS
+            is_proven, attempts = address.host in self.proven_hosts, ATTEMPTS
             marked = _is_our_request.set(True)
             try:
                 return attempt()
             except BrokenReplyError as error:
                 broken = error
-            except httpx2.TooManyRedirects:
-                raise InputError("the server redirects without end; check the URL, and sign in if need be") from None
             except httpx2.DecodingError:
-                broken = BrokenReplyError("the reply is garbled")
+                broken = WrongReplyError("the reply is garbled")
             except httpx2.TransportError as error:
                 broken = _as_broken(error)
-                if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout) and not self.received:
+                if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout) and not is_proven:
                     attempts = ATTEMPTS_AT_FIRST_CONTACT
             finally:
                 _is_our_request.reset(marked)
             # A server that turns some connections away while it feeds others is still at work.
-            failures = 1 if self.received > received else failures + 1
+            if not failures or self.received >= received + PROGRESS_BYTES:
+                failures, failing_since, received = 0, time.monotonic(), self.received
+            failures += 1
+            patience = PATIENCE_SECONDS if is_proven and not isinstance(broken, WrongReplyError) else 0
+            waited = time.monotonic() - failing_since
             if broken.pause > LONGEST_PAUSE_SECONDS:
                 raise InputError(f"{broken}, and asks for a pause of {broken.pause / 60:,.0f} minutes; try again then")
-            if failures >= attempts:
-                raise InputError(f"{broken}, in {failures} tries; check the URL and the network, or try again later")
-            self._not_before = max(self._not_before, time.monotonic() + broken.pause)
+            if failures >= attempts and waited >= patience:
+                tries = f"{failures} tries over {_duration(waited)}" if patience else f"{failures} tries"
+                raise InputError(f"{broken}, in {tries}; check the URL and the network, or try again later")
+            self._pause(address, broken, failures, patience - waited)
+
+    def _pause(self, address: Address, broken: BrokenReplyError, failures: int, patience_left: float) -> None:
+        now, pause = time.monotonic(), FIRST_PAUSE_SECONDS * 2 ** min(failures - 1, MOST_DOUBLINGS)
+        self._not_before = max(self._not_before, now + broken.pause)
+        if max(pause, broken.pause) >= TOLD_PAUSE_SECONDS and now >= self._silent_until:
+            self._silent_until = now + TELLING_SECONDS
+            plan = f"trying again for up to {_duration(patience_left)}" if patience_left > 0 else "trying again"
+            plan = f"waiting {_duration(broken.pause)}, as it asks" if broken.pause > pause else plan
+            _log.warning("%s: %s; %s", printable(address.host), broken, plan)
+        waiting.sleep(pause)
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds / 60:.0f} minutes" if seconds >= 90 else f"{seconds:.0f} s"

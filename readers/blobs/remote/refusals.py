@@ -18,6 +18,8 @@ _BY_HUB_CODE = {
 class RefusedError(InputError):
     """The server answered, and asking again would change nothing."""
 
+    is_of_link = False  # the answer came from where the server had redirected to
+
 
 class MissingError(RefusedError):
     """The server has no such file."""

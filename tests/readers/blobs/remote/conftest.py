@@ -21,7 +21,7 @@ def on_loopback(monkeypatch):
 
     monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
     monkeypatch.setattr(network, "FIRST_PAUSE_SECONDS", 0.002)
-    monkeypatch.setattr(network, "PATIENCE_SECONDS", 0, raising=False)
+    monkeypatch.setattr(network, "PATIENCE_SECONDS", 0)
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
 

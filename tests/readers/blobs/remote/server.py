@@ -31,7 +31,10 @@ class Request:
 
 @dataclass
 class Reply:
-    """The body is `body`, or else `span` of `file`. The connection is dropped after `cut` bytes of it."""
+    """The body is `body`, or else `span` of `file`. The connection is dropped after `cut` bytes of it.
+
+    With `drip`, that many bytes of the span are sent at a time, with a pause after each.
+    """
 
     status: int
     headers: dict = field(default_factory=dict)
@@ -39,6 +42,11 @@ class Reply:
     file: Path | None = None
     span: range = range(0)
     cut: int | None = None
+    drip: int | None = None
+
+    @property
+    def data(self):
+        return self.file.read_bytes()[self.span.start : self.span.stop] if self.span else self.body
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -69,10 +77,12 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(reply.body[: reply.cut])
         if span := reply.span[: reply.cut]:
             with reply.file.open("rb") as file:
-                for offset in span[::_STEP]:
-                    count = min(_STEP, span.stop - offset)
+                for offset in span[:: reply.drip or _STEP]:
+                    count = min(reply.drip or _STEP, span.stop - offset)
                     server.spend(count)
                     self.connection.sendfile(file, offset, count)
+                    if reply.drip:
+                        time.sleep(0.01)
 
 
 class Server(ThreadingHTTPServer):
@@ -135,6 +145,7 @@ class Hub(Server):
         self.branches = {}
         self.gate = None  # the token that may read files
         self.signature = "signed"
+        self.binds_links = False  # whether the Range that asks for a link becomes its signature
 
     def commit(self, branch="main"):
         """Gives the new, empty folder."""
@@ -158,13 +169,18 @@ class Hub(Server):
             return Reply(403 if "authorization" in request.headers else 401, {"X-Error-Code": "GatedRepo"})
         if found["path"].endswith(".json"):  # the hub keeps small files itself
             return self.file_reply(request, folder / unquote(found["path"]))
-        return Reply(302, {"Location": f"{self.cdn.url}/{folder.name}/{found['path']}?{quote(self.signature)}"})
+        signature = request.headers.get("range", self.signature) if self.binds_links else self.signature
+        return Reply(302, {"Location": f"{self.cdn.url}/{folder.name}/{found['path']}?{quote(signature)}"})
 
     def _described(self, file, folder):
-        size = file.stat().st_size
-        with file.open("rb") as opened:
-            blob_id = hashlib.sha1(opened.read(1 << 24)).hexdigest()
-        return {"rfilename": file.relative_to(folder).as_posix(), "size": size, "blobId": blob_id}
+        """What Git LFS holds is listed with the id of its pointer, and a digest of its own."""
+        data = file.read_bytes()
+        described = {"rfilename": file.relative_to(folder).as_posix(), "size": len(data)}
+        if file.suffix not in (".json", ".txt"):
+            digest = hashlib.sha256(data).hexdigest()
+            described["lfs"] = {"sha256": digest, "size": len(data), "pointerSize": 130}
+            data = f"version https://git-lfs.github.com/spec/v1\noid sha256:{digest}\nsize {len(data)}\n".encode()
+        return described | {"blobId": hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest()}
 
 
 @contextlib.contextmanager
