@@ -19,12 +19,14 @@ from readers.schemes.layers import Layer
 from readers.schemes.scaled import as_comfy
 from readers.schemes.scheme import Decoded, Kind, Scheme, require
 from readers.schemes.settings import label_in
+from readers.schemes.vetting import about_keys
 from readers.tensors.dtypes import Array, DType
 from readers.tensors.tensor import TensorStorage
 from readers.tensors.values import Computed, values
 
 LONGEST_BLOCK = 1 << 16
 _STATES = {"weight.quant_state.bitsandbytes__nf4": Kind.BNB_NF4, "weight.quant_state.bitsandbytes__fp4": Kind.BNB_FP4}
+_STATE_KEYS = ("quant_type", "blocksize", "dtype", "shape", "nested_blocksize", "nested_dtype", "nested_offset")
 _NESTED = ("weight.nested_absmax", "weight.nested_quant_map")
 
 
@@ -82,7 +84,8 @@ def four_bits(layer: Layer) -> Decoded | None:
         unscaled = pair_table(values(levels), high_first=True).take(pairs, axis=0).reshape(-1)
         return product(unscaled[start % 2 :][:count], _for_each(scales, block, start, count))
 
-    return Decoded(Scheme(_STATES[leaf]), TensorStorage("", DType.F32, shape, Computed("float32", compute)))
+    scheme = Scheme(_STATES[leaf]).doubting(about_keys(state, _STATE_KEYS, "a quant_state's"))
+    return Decoded(scheme, TensorStorage("", DType.F32, shape, Computed("float32", compute)))
 
 
 def eight_bits(layer: Layer) -> Decoded | None:

@@ -25,10 +25,14 @@ from readers.schemes.arrays.swizzle import unswizzled
 from readers.schemes.layers import Layer
 from readers.schemes.scaled import COMFY_FP8, MX_BLOCK, as_comfy, input_scale, plain_kind, require_bytes
 from readers.schemes.scheme import ComfyLayer, Decoded, Dialect, Kind, Scheme, UndecodableError, require
-from readers.schemes.settings import CONFIG_KEY, label_in
+from readers.schemes.settings import CONFIG_KEY, label_in, objects_among
+from readers.schemes.vetting import about_keys
 from readers.tensors.dtypes import FP8, Array, DType
 from readers.tensors.tensor import TensorStorage
 from readers.tensors.values import as_numpy_type, values
+
+_REPEATED_KEYS = (markers.FULL_PRECISION, markers.RUN, "group_size", "linear_dtype", "num_experts")
+_MARKER_KEYS = (*_REPEATED_KEYS, "format", "params", "convrot", "per_row", "orig_dtype", "orig_shape")
 
 
 class _Marker(NamedTuple):
@@ -47,8 +51,7 @@ class _Marker(NamedTuple):
     @property
     def settings(self) -> dict[str, Any]:
         """What a marker for the same tensors must repeat."""
-        keys = (markers.FULL_PRECISION, markers.RUN, "group_size", "linear_dtype", "num_experts")
-        return {key: self.get(key) for key in keys if self.get(key) is not None}
+        return {key: self.get(key) for key in _REPEATED_KEYS if self.get(key) is not None}
 
 
 def _as_stored(kind: Kind, layer: Layer, marker: _Marker, rotation: int = 0) -> Scheme:
@@ -96,7 +99,6 @@ def _block_wise(layer: Layer, marker: _Marker) -> Decoded:
     """convert_to_quant's own."""
     layer.allow_only(markers.LEAF, "weight_scale")
     require_bytes(layer.codes)
-    require(not marker.get("convrot"), "its blocks are rotated")
     side = marker.size("group_size", 128)
     block = (side, side) if "group_size" in marker.settings else None
     return Decoded(Scheme(plain_kind(layer.codes)), scaled(layer.codes, layer["weight_scale"], block=block))
@@ -214,4 +216,7 @@ def decode(layer: Layer) -> Decoded | None:
     name = marker.entries.get("format", "int8_tensorwise" if layer.codes.dtype is DType.I8 else None)
     require(isinstance(name, str) and name in _FORMATS, f"its format is {name!r:.60}")
     scheme, true = _FORMATS[name](layer, marker)
+    require(scheme.rotation or not marker.get("convrot"), f"it is rotated, which no layer of {name} is known to be")
+    for entries in (marker.entries, *objects_among([marker.entries.get("params")])):
+        scheme = scheme.doubting(about_keys(entries, _MARKER_KEYS, "a quantized layer's setting"))
     return Decoded(scheme if in_header is None else replace(scheme, is_standard=False), true)

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from readers.schemes.arrays import nibbles
-from readers.schemes.arrays.grids import covers, misfit, product, scaled, times_columns
+from readers.schemes.arrays.grids import covers, misfit, product, reciprocal, scaled, times_columns
 from readers.schemes.arrays.lazy import by_rows, reshaped, rows, transposed, viewed
 from readers.schemes.arrays.swizzle import swizzled
 from readers.schemes.layers import Layer
@@ -21,7 +21,6 @@ from readers.schemes.scaled import MX_BLOCK, input_scale, scalar
 from readers.schemes.scheme import ComfyLayer, Decoded, Kind, Scheme, require
 from readers.tensors.dtypes import Array, DType
 from readers.tensors.tensor import TensorStorage
-from readers.tensors.values import Computed, values
 
 NV_BLOCK = (1, 16)
 PRE_SCALE = "pre_quant_scale"
@@ -63,8 +62,7 @@ def compressed(layer: Layer) -> Decoded | None:
         return None
     if "weight_global_scale" in layer:
         layer.allow_only("weight_scale", "weight_global_scale")
-        divisor = scalar(layer["weight_global_scale"])
-        overall = TensorStorage("", DType.F32, (), Computed("float32", lambda *_: 1 / values(divisor)))
+        overall = reciprocal(scalar(layer["weight_global_scale"]))
         return _nvfp4(Kind.COMPRESSED_NVFP4, layer, overall, {})
     layer.allow_only("weight_scale")
     levels = nibbles.unpacked(layer.codes, lambda: nibbles.E2M1)

@@ -5,14 +5,19 @@ This is wider than the schemes that we decode. Whatever it finds is never taken 
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from readers.schemes.scheme import require
+from readers.schemes.arrays.lazy import LONGEST_ROW
+from readers.schemes.scheme import Kind, require
 from readers.schemes.settings import Settings
 from readers.tensors.dtypes import FP8, DType
 from readers.tensors.tensor import TensorStorage
+from readers.tensors.values import values
 from readers.text import listed
+
+INPUT_DIVISORS = "activation's scales"  # the key of a companion that lies in the module before the layer
 
 _MARKER = "scaled_fp8"
 _PACKED = {DType.U8, DType.I8, DType.U16, DType.I16, DType.U32, DType.I32, DType.F4, *FP8}
@@ -38,6 +43,24 @@ _NAME = re.compile(
 _CODES = tuple(
     map(re.compile, (r"q(?P<name>weight)", r"(?P<name>.+)(_packed|_blocks|\._data)", r"_(?P<name>.+)_qdata"))
 )
+_ACTIVATION_SCALES = re.compile(r"(?P<parent>.*\.|)(act|gelu)\w*\.scales", re.DOTALL)
+_AFTER_ACTIVATION = ("dense_4h_to_h", "down_proj", "c_proj", "fc_out")  # in the models whose activation AWQ scales
+
+
+class Streams(NamedTuple):
+    """A scheme that we only copy, and that has nothing named like scales. Any of its `signs` tells it."""
+
+    kind: Kind
+    signs: tuple[str, ...]
+    others: tuple[str, ...]
+
+
+STREAMS = (
+    Streams(
+        Kind.DFLOAT11, ("sign_mantissa", "encoded_exponent"), ("luts", "gaps", "output_positions", "split_positions")
+    ),
+    Streams(Kind.EXL3, ("trellis",), ("suh", "svh", "su", "sv", "mcg", "mul1")),
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +73,7 @@ class Layer:
     settings: Settings
     bias: TensorStorage | None = None
     legacy_marker: TensorStorage | None = None
+    strangers: Sequence[str] = ()  # the leaves of a weight's siblings that are neither companions nor biases
 
     @property
     def parameter(self) -> str:
@@ -105,6 +129,9 @@ def _owner(scale_leaf: str, code_leaves: Sequence[str]) -> str | None:
 
 def _groups(siblings: Mapping[str, TensorStorage], is_labelled: bool) -> dict[str, list[str]]:
     """For the leaf of each tensor of codes, those of its companions. A labelled weight is codes in any type."""
+    for _, signs, parts in STREAMS:
+        if found := [leaf for leaf in signs if leaf in siblings and siblings[leaf].dtype in _PACKED - FP8]:
+            return {found[0]: [*found[1:], *(leaf for leaf in parts if leaf in siblings)]}
     scales = [leaf for leaf in siblings if looks_like_scales(leaf)]
     if not scales and not is_labelled:
         return {}
@@ -147,10 +174,33 @@ def _layers_among_siblings(tensors: Sequence[TensorStorage], settings: Settings)
             or (bool(markers) and "scale_weight" in siblings)
             or (weight is not None and weight.dtype in _PACKED - FP8 and settings.marker_of(weight.name) is not None)
         )
-        for leaf, others in _groups(siblings, is_labelled).items():
+        groups = _groups(siblings, is_labelled)
+        for leaf, others in groups.items():
             marker = markers.get(max(filter(prefix.startswith, markers), key=len, default=""))
             companions = {other: tensor for other, tensor in siblings.items() if other in others}
-            yield Layer(leaf, siblings[leaf], companions, settings, siblings.get("bias"), marker)
+            rest = siblings if leaf in _WEIGHT_LEAVES and len(groups) == 1 else ()
+            strangers = [each for each in rest if each != leaf and each not in companions and "bias" not in each]
+            yield Layer(leaf, siblings[leaf], companions, settings, siblings.get("bias"), marker, strangers)
+
+
+def _with_companion(layer: Layer, key: str, tensor: TensorStorage) -> Layer:
+    return replace(layer, companions={**layer.companions, key: tensor})
+
+
+def _with_scaled_activations(layers: Iterable[Layer], tensors: Sequence[TensorStorage]) -> Iterator[Layer]:
+    """AWQ divides some activations by `scales`. The layer after one takes them, as a plain model has no such place."""
+    by_name = {layer.codes.name: layer for layer in layers if layer.leaf == "qweight"}
+    unplaced = []
+    for tensor in tensors if by_name else ():
+        if found := _ACTIVATION_SCALES.fullmatch(tensor.name):
+            after = [name for module in _AFTER_ACTIVATION if (name := f"{found['parent']}{module}.qweight") in by_name]
+            if len(after) == 1 and INPUT_DIVISORS not in by_name[after[0]]:
+                by_name[after[0]] = _with_companion(by_name[after[0]], INPUT_DIVISORS, tensor)
+            elif tensor.count > LONGEST_ROW or (values(tensor) != 1).any():
+                unplaced.append(tensor)
+    for layer in by_name.values():
+        # No decoder knows a companion of another name, so the model is then only copied.
+        yield _with_companion(layer, unplaced[0].name, unplaced[0]) if unplaced else layer
 
 
 def find_layers(tensors: Sequence[TensorStorage], settings: Settings) -> Iterator[Layer]:
@@ -165,5 +215,6 @@ def find_layers(tensors: Sequence[TensorStorage], settings: Settings) -> Iterato
         scale = next(filter(None, map(apart.get, keys)), None)
         if scale and scale.count < codes.count:
             layer = layers.get(codes) or Layer(codes.name.rpartition(".")[2], codes, {}, settings)
-            layers[codes] = replace(layer, companions={**layer.companions, scale.name: scale})
+            layers[codes] = _with_companion(layer, scale.name, scale)
+    layers |= {layer.codes: layer for layer in _with_scaled_activations(layers.values(), tensors)}
     yield from layers.values()

@@ -16,7 +16,7 @@ import numpy as np
 
 from readers.schemes import markers
 from readers.schemes.arrays import nibbles
-from readers.schemes.arrays.grids import Block, covers, is_per_row, scaled
+from readers.schemes.arrays.grids import Block, covers, is_per_row, reciprocal, scaled
 from readers.schemes.arrays.lazy import by_rows, reshaped, viewed
 from readers.schemes.arrays.swizzle import swizzled
 from readers.schemes.layers import Layer
@@ -25,6 +25,7 @@ from readers.schemes.settings import json_object
 from readers.tensors.dtypes import FP8, DType
 from readers.tensors.tensor import TensorStorage
 from readers.tensors.values import as_numpy_type, values
+from readers.text import listed
 
 USUAL_BLOCK = (128, 128)
 MX_BLOCK = (1, 32)
@@ -98,7 +99,7 @@ def _block(layer: Layer, scale: TensorStorage) -> Block | None:
 
 
 def block_wise(layer: Layer) -> Decoded | None:
-    """Despite its name, the scale multiplies."""
+    """Despite its name, the scale multiplies. Only GPTQModel's divides, and its configuration says so."""
     leaf = f"{layer.leaf}_scale_inv"
     if leaf not in layer:
         return None
@@ -106,6 +107,9 @@ def block_wise(layer: Layer) -> Decoded | None:
     codes, scale = layer.codes, layer[leaf]
     require_bytes(codes)
     scale = viewed(scale, DType.F8_E8M0) if scale.dtype in _EXPONENTS else scale
+    if meanings := layer.settings.stated("weight_scale_semantics"):
+        require(meanings == {"inverse"}, f"its weight_scale_semantics is {listed(sorted(meanings)):.60}")
+        scale = reciprocal(scale)
     if codes.dtype is DType.I8:
         require(scale.count > 1, "its codes are I8")
         levels = nibbles.unpacked(codes, lambda: nibbles.E2M1)

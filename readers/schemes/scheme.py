@@ -1,9 +1,9 @@
 """What is known about the way in which one weight is stored."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from readers.tensors.tensor import TensorStorage
 
@@ -39,6 +39,8 @@ class Kind(Enum):
     AWQ = "AWQ"
     QUANTO = "quanto"
     TORCHAO = "torchao"
+    DFLOAT11 = "DFloat11"
+    EXL3 = "EXL3"
     UNKNOWN = "unknown"
 
 
@@ -70,6 +72,9 @@ class Scheme:
     doubt: str | None = None  # what was assumed in order to decode it
     obstacle: str | None = None  # why it cannot be decoded
     way_out: str | None = None  # if something would remove the obstacle
+
+    def doubting(self, doubts: Iterable[str]) -> Self:
+        return replace(self, doubt=". Also, ".join(filter(None, (self.doubt, *doubts))) or None)
 
 
 class Decoded(NamedTuple):

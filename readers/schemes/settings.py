@@ -17,9 +17,9 @@ from readers.tensors.dtypes import DType
 from readers.tensors.tensor import TensorStorage
 
 CONFIG_KEY = "quantization_config"
+OWN_FILES = ("quantize_config.json", "quant_config.json")  # GPTQ's and AWQ's, which say nothing else
 LABEL_BYTES = 1 << 16
 _DIFFUSION_PREFIX = "model.diffusion_model."
-_OWN_FILES = ("quantize_config.json", "quant_config.json")  # AutoGPTQ's and AutoAWQ's
 
 
 def json_object(text: Any, what: str) -> dict[str, Any]:
@@ -30,6 +30,12 @@ def json_object(text: Any, what: str) -> dict[str, Any]:
     if not isinstance(found, dict):
         raise UndecodableError(f"{what} is no JSON object")
     return found
+
+
+def objects_among(holder: Any) -> list[dict[str, Any]]:
+    """The JSON objects directly inside an object or a list."""
+    items = holder.values() if isinstance(holder, dict) else holder if isinstance(holder, list) else ()
+    return [item for item in items if isinstance(item, dict)]
 
 
 def may_be_label(tensor: TensorStorage) -> bool:
@@ -48,8 +54,17 @@ def _object_in(path: Place) -> dict[str, Any]:
     try:
         with Session() as session:
             return json_object(session.open(path).read(0, limits.HEADER_BYTES), path.name)
-    except InputError:
-        raise UndecodableError(f"{path.name} cannot be read") from None
+    except InputError as error:
+        raise UndecodableError(f"{path.name} cannot be read ({error.args[0]})") from None
+
+
+def _configs_beside(path: Place) -> list[dict[str, Any]]:
+    folder = path if places.is_dir(path) else path.parent
+    model = _object_in(folder / "config.json")
+    parts = (model, *objects_among(model))  # a model of several has a configuration for each
+    found = [part[key] for part in parts for key in (CONFIG_KEY, "compression_config") if part.get(key)]
+    require(all(isinstance(each, dict) for each in found), f"the {CONFIG_KEY} in config.json is no JSON object")
+    return [*found, *(_object_in(folder / name) for name in OWN_FILES)]
 
 
 @dataclass(frozen=True)
@@ -85,24 +100,32 @@ class Settings:
                 return marker
         return None
 
-    def of_each_group(self, key: str) -> list[Any]:
-        """What compressed-tensors' configuration says of the weights of each group of layers."""
-        groups = self.config.get("config_groups")
-        weights = (
-            [each.get("weights") for each in groups.values() if type(each) is dict] if type(groups) is dict else []
-        )
-        return [each.get(key) for each in weights if type(each) is dict]
+    @functools.cached_property
+    def _configs_or_fault(self) -> list[dict[str, Any]] | str:
+        """A fault is kept too, or each layer would read the files again."""
+        try:
+            if CONFIG_KEY in self.metadata:
+                return [json_object(self.metadata[CONFIG_KEY], CONFIG_KEY)]
+            return [] if self.path is None else _configs_beside(self.path)
+        except UndecodableError as error:
+            return str(error)
+
+    @property
+    def _configs(self) -> list[dict[str, Any]]:
+        if isinstance(self._configs_or_fault, str):
+            raise UndecodableError(self._configs_or_fault)
+        return self._configs_or_fault
 
     @functools.cached_property
     def config(self) -> Mapping[str, Any]:
-        """Hugging Face's `quantization_config`, or nothing."""
-        if CONFIG_KEY in self.metadata:
-            return json_object(self.metadata[CONFIG_KEY], CONFIG_KEY)
-        if self.path is None:
-            return {}
-        folder = self.path if places.is_dir(self.path) else self.path.parent
-        model = _object_in(folder / "config.json")
-        for holder in (model, model.get("text_config")):
-            if isinstance(holder, dict) and isinstance(found := holder.get(CONFIG_KEY), dict):
-                return found
-        return next(filter(None, (_object_in(folder / name) for name in _OWN_FILES)), {})
+        """Hugging Face's `quantization_config`, and what the libraries' own files add to it."""
+        return {key: value for each in reversed(self._configs) for key, value in each.items() if value is not None}
+
+    def stated(self, *keys: str) -> set[str]:
+        """All that any of the files says under any of these keys, in lower case."""
+        return {str(each[key]).lower() for each in self._configs for key in keys if each.get(key)}
+
+    def of_each_group(self, key: str) -> list[Any]:
+        """What compressed-tensors' configuration says of the weights of each group of layers."""
+        weights = (group.get("weights") for group in objects_among(self.config.get("config_groups")))
+        return [each.get(key) for each in weights if isinstance(each, dict)]

@@ -101,6 +101,12 @@ def _scaled_alike(codes: TensorStorage, scale: TensorStorage, zero: TensorStorag
     return TensorStorage("", DType.F32, codes.shape, Computed("float32", compute))
 
 
+def reciprocal(divisors: TensorStorage) -> TensorStorage:
+    require(divisors.dtype.is_real, f"its scales are {divisors.dtype}")
+    source = Computed("float32", lambda start, count: 1 / values(divisors, start, count).astype(np.float32))
+    return TensorStorage("", DType.F32, divisors.shape, source)
+
+
 def times_columns(weight: TensorStorage, factors: TensorStorage | None) -> TensorStorage:
     """Folds in what a layer multiplies its input by."""
     if factors is None:

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 from convert.options import Options
@@ -117,36 +119,85 @@ def test_packed_integers(bits):
     assert_decodes(tensors | {"l.weight_zero_point": words(zero.T, bits).T}, (q - spread(zero, 1, 32)) * steps, kind)
 
 
-def gptq(zero):
+def gptq(zero, is_first=True):
+    """GPTQModel saves its first format by taking 0x11111111 from each word, so a zero point of 0 borrows."""
     q, group, steps = codes(24, 64), codes(64, below=4, seed=2), scales(24, 4).half()
-    tensors = {"l.qweight": words(q).T.contiguous(), "l.qzeros": words(zero.T), "l.scales": steps.T.contiguous()}
-    return tensors | {"l.g_idx": group.int()}, lambda offset: (q - zero[:, group] - offset) * steps.float()[:, group]
+    tensors = {
+        "l.qweight": words(q).T.contiguous(),
+        "l.qzeros": words(zero.T) - 0x11111111 * is_first,
+        "l.scales": steps.T.contiguous(),
+        "l.g_idx": group.int(),
+    }
+    return tensors, (q - zero[:, group]) * steps.float()[:, group]
 
 
 def test_gptq(cli):
-    tensors, true = gptq(codes(24, 4, seed=1))
-    assert_decodes(tensors, true(1), "GPTQ")
+    zero = codes(24, 4, seed=1)
+    assert {0, 15} <= set(zero.flatten().tolist())
+    assert_decodes(*gptq(zero), "GPTQ")
     assert "gptq_v2 looks the same" in cli("in.safetensors", "doubted.safetensors", "--type", "f16").err
     configure(quant_method="gptq", bits=4)
     assert "warning" not in cli("in.safetensors", "sure.safetensors", "--type", "f16").err
     configure(quant_method="gptq", checkpoint_format="gptq_v2")
-    assert_decodes(tensors, true(0), "GPTQ")
+    assert_decodes(*gptq(zero, is_first=False), "GPTQ")
+
+
+@given(st.lists(st.sampled_from([0, 0, 1, 8, 15]), min_size=96, max_size=96))
+def test_gptqs_borrows_run_through_a_word(points):
+    tensors, true = gptq(torch.tensor(points).reshape(24, 4))
+    save_file(tensors, "in.safetensors")
+    assert_close(converted("in.safetensors", type="f32", dialect="gptq")["l.weight"], true)
 
 
 def test_gptq_that_looks_like_its_second_format(refused):
-    save_file(gptq(torch.full((24, 4), 8))[0], "in.safetensors")
+    save_file(gptq(torch.full((24, 4), 8), is_first=False)[0], "in.safetensors")
     assert "--dialect gptq or gptq_v2" in refused("in.safetensors", "--type", "f16")
 
 
-def test_awq(refused):
+def awq(layer="l", outputs=24, inputs=64):
     def interleaved(fields):
-        return words(fields.T.reshape(-1, 3, 8)[:, :, [0, 2, 4, 6, 1, 3, 5, 7]].flatten(1))
+        return words(fields.T.reshape(-1, outputs // 8, 8)[:, :, [0, 2, 4, 6, 1, 3, 5, 7]].flatten(1))
 
-    q, zero, steps = codes(24, 64), codes(24, 4, seed=1), scales(24, 4).half()
-    tensors = {"l.qweight": interleaved(q), "l.qzeros": interleaved(zero), "l.scales": steps.T}
-    assert_decodes(tensors, (q - spread(zero, 1, 16)) * spread(steps, 1, 16), "AWQ")
+    q, zero, steps = codes(outputs, inputs), codes(outputs, inputs // 16, seed=1), scales(outputs, inputs // 16).half()
+    tensors = {"qweight": interleaved(q), "qzeros": interleaved(zero), "scales": steps.T.contiguous()}
+    return {f"{layer}.{leaf}": x for leaf, x in tensors.items()}, (q - spread(zero, 1, 16)) * spread(steps, 1, 16)
+
+
+def test_awq(refused):
+    assert_decodes(*awq(), "AWQ")
     configure(quant_method="awq", version="marlin")
     assert "marlin" in refused("in.safetensors", "--type", "f16")
+
+
+@pytest.mark.parametrize(
+    ("before", "activation", "after"),
+    [
+        ("dense_h_to_4h", "act", "dense_4h_to_h"),
+        ("dense_h_to_4h", "gelu_impl", "dense_4h_to_h"),
+        ("up_proj", "act", "down_proj"),
+        ("c_fc", "act", "c_proj"),
+        ("fc_in", "act", "fc_out"),
+    ],
+)
+def test_awqs_scaled_activation_goes_into_the_next_layer(cli, before, activation, after):
+    (first, up), (second, down) = awq(f"h.0.mlp.{before}", 64, 64), awq(f"h.0.mlp.{after}", 64, 64)
+    divisors, x = (seeded(64, seed=3).abs() + 0.5).half(), seeded(5, 64)
+    save_file(tensors := first | second | {f"h.0.mlp.{activation}.scales": divisors}, "in.safetensors")
+    found = converted("in.safetensors", type="f32", verify=True)
+    assert sorted(found) == sorted(f"h.0.mlp.{name}.weight" for name in (before, after))
+    hidden = torch.nn.functional.gelu(x @ found[f"h.0.mlp.{before}.weight"].T)
+    expected = (torch.nn.functional.gelu(x @ up.T) / divisors) @ down.T
+    assert_close(hidden @ found[f"h.0.mlp.{after}.weight"].T, expected, within=1e-5)
+    assert_same(converted("in.safetensors", verify=True), tensors)
+    assert_same(converted("in.safetensors", add_prefix="x."), {f"x.{name}": x for name, x in tensors.items()})
+
+
+def test_a_scaled_activation_with_no_quantized_layer_after_it(refused):
+    tensors = awq("mlp.up_proj", 64, 64)[0] | {"mlp.down_proj.weight": seeded(64, 64)}
+    save_file(tensors | {"mlp.act.scales": scales(64)}, "in.safetensors")
+    assert "mlp.act.scales" in refused("in.safetensors", "--type", "f32")
+    save_file(tensors | {"mlp.act.scales": torch.ones(64)}, "in.safetensors")
+    assert "mlp.up_proj.weight" in converted("in.safetensors", type="f32")
 
 
 def nf4(storage=torch.uint8):
@@ -200,7 +251,7 @@ def test_codes_keep_their_own_name_in_a_copy():
     moved = {name.replace("l.", "x.m."): x for name, x in tensors.items()}
     assert_same(converted("in.safetensors", rename=r"^l\.=m.", add_prefix="x."), moved)
     assert_same(converted("in.safetensors", include="l.qweight"), tensors)
-    assert_close(converted("in.safetensors", type="f32", add_prefix="x.")["x.l.weight"], true(1))
+    assert_close(converted("in.safetensors", type="f32", add_prefix="x.")["x.l.weight"], true)
 
 
 def test_hunyuan_videos_scales_are_beside_the_file(cli, refused):

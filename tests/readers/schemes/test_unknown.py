@@ -43,6 +43,25 @@ def test_copied_or_refused(refused, tensors):
     assert "cannot be decoded" in refused("in.safetensors", "--target", "sd.cpp", out="out.gguf")
 
 
+BYTES = I8.view(torch.uint8).flatten()
+DFLOAT11 = {"sign_mantissa": BYTES, "encoded_exponent": BYTES[:300], "luts": BYTES.reshape(4, 256), "gaps": BYTES[:40]}
+DFLOAT11 |= {"output_positions": BYTES[:8], "split_positions": torch.tensor([512])}
+EXL3 = {"trellis": I8.view(torch.int16).reshape(2, 4, 64), "suh": seeded(32).half(), "svh": seeded(64).half()}
+
+
+@pytest.mark.parametrize(("name", "streams"), [("DFloat11", DFLOAT11), ("EXL3", EXL3)])
+def test_streams_without_scales_are_copied_or_refused_by_name(cli, refused, name, streams):
+    tensors = {f"blocks.0.{leaf}": x.clone() for leaf, x in streams.items()} | {"blocks.0.modulation": seeded(6, 32)}
+    save_file(tensors, "in.safetensors")
+    assert_same(converted("in.safetensors", verify=True), tensors)
+    assert list(converted("in.safetensors", include="*modulation", type="f16")) == ["blocks.0.modulation"]
+    assert name in refused("in.safetensors", "--type", "f16")
+    assert name in refused("in.safetensors", "--type", "q8_0", out="out.gguf")
+    if streams is DFLOAT11:  # GGUF has no type for its bytes, and they are not to be widened
+        assert name in refused("in.safetensors", out="out.gguf")
+    assert name in cli("inspect", "in.safetensors").out
+
+
 def test_scales_beside_the_state_dict(cli, refused):
     saved({"state_dict": {"l.weight": FP8}, "weight_scales": {"l": SCALE}})
     assert "weight_scales" in refused("in.pth", "--type", "f16")
