@@ -56,7 +56,10 @@ class Session:
 
         with blame(concealed(source)):
             self.remote = self.remote or self._resources.enter_context(closing(Remote(self._spill_folder)))
-            return self.remote.locate(source)
+            place = self.remote.locate(source)
+        for text in self.remote.warnings:
+            self.warn(text)
+        return place
 
     def open(self, path: Place, in_parts: bool = False) -> FileBlob | RemoteBlob:
         """`in_parts` is for a checkpoint, of which no more is to be fetched than is read."""

@@ -7,13 +7,20 @@ from pathlib import Path
 import httpx2
 
 from readers.blobs.remote.listed import Listed
-from readers.blobs.remote.network import Address, BrokenReplyError, Network, WrongReplyError, body_of, is_encoded
+from readers.blobs.remote.network import (
+    WHOLE_FILE_LENIENCY,
+    Address,
+    BrokenReplyError,
+    Network,
+    WrongReplyError,
+    body_of,
+    is_encoded,
+)
 from readers.blobs.remote.refusals import MissingError, RefusedError
 from readers.blobs.spill import Spill
 from readers.errors import InputError
 
 HEAD_BYTES = 1 << 17  # the first request gives the size, and most headers too
-WHOLE_FILE_LENIENCY = 12  # a download that is given up for dripping starts again from its first byte
 _OTHER_BYTES = "the server sends other bytes than were asked for"
 _CONTENT_RANGE = re.compile(r"bytes[ =](?P<first>\d{1,19})-(?P<last>\d{1,19})/(?P<size>\d{1,18})", re.IGNORECASE)
 

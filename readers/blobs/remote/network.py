@@ -4,6 +4,7 @@ import contextvars
 import email.utils
 import logging
 import math
+import re
 import ssl
 import threading
 import time
@@ -34,6 +35,8 @@ LONGEST_PAUSE_SECONDS = 600  # that a server may ask for
 TOLD_PAUSE_SECONDS = 2  # a wait that is shorter needs no word
 TELLING_SECONDS = 60
 DRIP_BYTES, DRIP_SECONDS = 1 << 18, 10  # a connection that is slower than this is replaced
+WHOLE_FILE_LENIENCY = 12  # a download that is given up for dripping starts again from its first byte
+_RATE_LIMIT = re.compile(r";\s*r\s*=\s*0\s*;\s*t\s*=\s*(?P<seconds>\d+)")  # no requests remain, for so long
 _PASSING_STATUSES = {408, 425, 429, *range(500, 600)} - {501, 505}
 
 _Result = TypeVar("_Result")
@@ -100,11 +103,8 @@ def _asked_pause(reply: httpx2.Response, is_hub: bool) -> float:
             return email.utils.mktime_tz(until) - (email.utils.mktime_tz(now) if now else time.time())
         except (ValueError, OverflowError):
             return 0
-    if is_hub and reply.status_code == 429:
-        from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
-
-        if (limit := parse_ratelimit_headers(reply.headers)) and not limit.remaining:
-            return limit.reset_in_seconds
+    if is_hub and reply.status_code == 429 and (limit := _RATE_LIMIT.search(reply.headers.get("ratelimit", ""))):
+        return float(limit["seconds"])
     return 0
 
 

@@ -26,8 +26,8 @@ def _split(url: str) -> SplitResult:
 
 def _is_on_hub(url: SplitResult) -> bool:
     """Told without huggingface_hub, which takes longer to import than a header takes to fetch."""
-    endpoint = urlsplit(os.environ.get("HF_ENDPOINT", ""))
-    return url.netloc.lower() in _HUB_HOSTS or (url.scheme, url.netloc) == (endpoint.scheme, endpoint.netloc)
+    endpoint = os.environ.get("HF_ENDPOINT", "")
+    return url.netloc.lower() in _HUB_HOSTS or f"{endpoint}/".startswith(f"{url.scheme}://{url.netloc}/")
 
 
 class Remote:
@@ -37,6 +37,7 @@ class Remote:
         self._downloads = Downloads(spill_folder)
         self._repositories: dict[tuple[str, str, str], Store] = {}
         self._sites: dict[str, Site] = {}
+        self.warnings: list[str] = []
 
     def close(self) -> None:
         self._downloads.close()
@@ -54,10 +55,21 @@ class Remote:
     def _on_hub(self, url: Link) -> RemotePath | None:
         from readers.blobs.remote import hub
 
-        uri = hub.parse_name(url) if url[:3].lower() == "hf:" else hub.parse_link(url)
-        if uri is None:
+        is_name = url[:3].lower() == "hf:"
+        found = hub.parse_name(url) if is_name else hub.parse_link(url)
+        if found is None:
             return None
-        key = (uri.type, uri.id, uri.revision or "main")
+        asked, path = found
+        key = (asked.kind, asked.id, asked.revision or "main")
         if key not in self._repositories:
-            self._repositories[key] = hub.Repository(uri, self._downloads)
-        return RemotePath(self._repositories[key], tuple(uri.path_in_repo.split("/")) if uri.path_in_repo else ())
+            self._repositories[key] = repository = hub.Repository(asked, self._downloads)
+            self.warnings += repository.warnings
+        top = RemotePath(self._repositories[key], ())
+        # What looks like a query may be part of a file's name.
+        if (
+            is_name
+            and url.whole != url
+            and (literal := top / (path + url.whole.removeprefix(url)).rstrip("/")).exists()
+        ):
+            return literal
+        return top / path.rstrip("/") if path else top
