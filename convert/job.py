@@ -14,8 +14,7 @@ from convert.report import Report
 from readers.blobs.files import FileBlob
 from readers.blobs.session import Session
 from readers.errors import OutputError, blame
-from readers.tensors.foresight import foresee
-from readers.tensors.room import room_for
+from readers.tensors.foresight import foresee, room_for
 from writers import disk, output
 from writers.encodings.encode import watching_for_zeros
 from writers.output import Destination, Output

@@ -15,7 +15,7 @@ from readers.blobs.session import Session
 from readers.errors import ConvertError, InputError
 from readers.formats import plain_pickle
 from readers.opening import detect, distributed, paths, shards
-from readers.opening.pipelines import pipeline_folders
+from readers.opening.paths import pipeline_folders
 from writers.formats.format import Format
 
 # Beside every model that transformers' Trainer saves, and never with weights in them.

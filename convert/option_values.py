@@ -11,13 +11,14 @@ from convert.mixes import TypeRequest, parse_type
 from readers.blobs.remote.links import concealed, is_url, revealed
 from readers.errors import UsageError
 from readers.metadata import describes_bytes
-from readers.text import printable, size_in
+from readers.text import DECIMAL, printable, size_in
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 # A query may hold colons of its own: before further fields, or in a time of day.
 _PLAIN_QUERY = re.compile(r"[^:]*|.*[&=][^:]*|.*T\d\d:\d\d:[\d.]+Z", re.DOTALL)
 _NEAR_NUMBER = re.compile(r"[\W\d]*\w?[\W\d]*|\W*(nan|inf)", re.IGNORECASE)
 _SECOND_STRENGTH = re.compile(r":[-+]?\d*[.,]\d+$")
+_BITS = re.compile(rf"(?P<number>{DECIMAL})\s*bpw", re.IGNORECASE)
 MOST_THREADS = 256
 
 # What the API takes.
@@ -28,6 +29,14 @@ Loras: TypeAlias = PathLike | Iterable[PathLike | tuple[PathLike, float]] | Mapp
 Type: TypeAlias = object  # whatever prints as a type's name, as torch's types do
 
 _log = logging.getLogger("ckpt_convert")
+
+
+class Budget(NamedTuple):
+    """What --fit takes: bytes of the file, or if `is_per_weight`, bits for each value that may be quantized."""
+
+    amount: float
+    is_per_weight: bool
+    text: str
 
 
 class Renaming(NamedTuple):
@@ -159,3 +168,12 @@ def thread_count(typed: int) -> int:
     if not 1 <= typed <= MOST_THREADS:
         raise UsageError(f"--threads takes a number from 1 to {MOST_THREADS}, not {typed}")
     return typed
+
+
+def parse_budget(typed: object) -> Budget:
+    text = f"{typed:.0f}" if isinstance(typed, float) else str(typed).strip()
+    if (found := _BITS.fullmatch(text)) and (bits := float(found["number"])):
+        return Budget(bits, True, text)
+    if nbytes := size_in(text):
+        return Budget(nbytes, False, text)
+    raise UsageError(f"--fit takes a size such as 6GB or 5.5GiB, or bits a weight such as 4.5bpw; not '{typed}'")

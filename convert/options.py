@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self, get_args
 
 from convert import option_values as values
-from convert.budget import Budget, parse_budget
 from convert.mixes import REQUESTS, TypeRequest
 from convert.models import tied_names
 from convert.models.parts import DIFFUSION, JOINABLE, PARTS
-from convert.option_values import LoraFile, Renaming, TypeRule
+from convert.option_values import Budget, LoraFile, Renaming, TypeRule, parse_budget
 from readers.blobs.remote.links import concealed
 from readers.errors import UsageError
 from readers.schemes.scheme import Dialect

@@ -55,7 +55,7 @@ class Weight:
     is_decodable: bool = True  # if not, `values` are only the codes of a scheme that we do not know
     is_marker: bool = False  # it stands for the scheme of all the weights beside it
     unreadable: str | None = None  # the cause, which is an error only if the weight is kept
-    has_lora: bool = False  # one was merged into its values
+    unpatched: TensorStorage | None = None  # its values before a LoRA was merged into them, in the same shape
     scheme: Scheme | None = None  # how the input stores it; `stored_scheme` is that of a copy
     stored_name: str | None = None  # where a scheme calls its codes otherwise, as `qweight`
 
@@ -63,6 +63,10 @@ class Weight:
     def stored_scheme(self) -> Scheme | None:
         """The scheme that a copy would be in."""
         return self.scheme if self.stored else None
+
+    @property
+    def has_lora(self) -> bool:
+        return self.unpatched is not None
 
     @property
     def was_packed(self) -> bool:
@@ -100,7 +104,8 @@ class Weight:
 
         def following(old: str) -> str:
             changed = change(old)
-            if _layer_of(changed) != _layer_of(name) and not changed.startswith(f"{name}."):
+            is_in_layer = old.startswith(_layer_of(self.name))  # AWQ's `act.scales` lie in the module before
+            if is_in_layer and _layer_of(changed) != _layer_of(name) and not changed.startswith(f"{name}."):
                 return _layer_of(name) + old.removeprefix(_layer_of(self.name))
             return changed
 

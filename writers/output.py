@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+from readers.address_space import spare_bytes
 from readers.blobs.spill import Room
 from readers.errors import OutputError, blame
 from readers.text import counted, size_text
 from writers import disk, stream
-from writers.address_space import spare_bytes
 from writers.exchange import Exchange
 from writers.formats.layout import Layout
 from writers.staging import flush_file, inherit_access, signals_held

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from readers import monitor
+from readers.address_space import room_for_threads
 from readers.blobs.remote.waiting import Abandoned, abandoned_on
 from readers.tensors.tensor import CHUNK_VALUES, TensorStorage, chunks
-from writers.address_space import room_for_threads
 
 Work: TypeAlias = Callable[[int, int, int], None]  # the tensor's position in the list, start, count
 

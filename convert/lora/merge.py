@@ -90,9 +90,8 @@ class _Merger:
             weight = self.weights[name]
             old, end = self._as_float32(weight), first + length
             runs = [rows_of(old, 0, first), rows_of(after, done, length), rows_of(old, end, old.shape[0] - end)]
-            self.weights[name] = replace(
-                weight, values=stacked([run for run in runs if run.count]), stored=None, has_lora=True
-            )
+            values = stacked([run for run in runs if run.count])
+            self.weights[name] = replace(weight, values=values, stored=None, unpatched=weight.unpatched or old)
             done += length
 
 

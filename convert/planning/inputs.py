@@ -22,7 +22,7 @@ from readers.contents import Contents
 from readers.errors import InputError, TensorError, UsageError, blame
 from readers.metadata import Metadata
 from readers.opening import paths
-from readers.opening.pipelines import pipeline_folders
+from readers.opening.paths import pipeline_folders
 from readers.tensors.dtypes import DType
 from readers.tensors.strided import Contiguous
 from readers.tensors.tensor import TensorStorage

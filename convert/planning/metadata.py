@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from convert.lora.config import HEADER_KEY
-from convert.lora.config import name_of
+from convert.lora.config import HEADER_KEY, name_of
 from convert.mixes import TypeRequest
 from convert.models.parts import DIFFUSION, USUAL_PREFIX
 from convert.options import Options

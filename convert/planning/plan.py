@@ -17,9 +17,9 @@ from convert.planning.layout import Entry
 from convert.planning.metadata import output_metadata
 from convert.precision.chooser import Chooser, Written
 from convert.remarks import Caution, Remark
-from convert.targets.verdict import Finding, if_one_shard
 from convert.targets.known import target_for
 from convert.targets.target import Target
+from convert.targets.verdict import Finding, if_one_shard
 from readers.blobs.session import Session
 from readers.errors import blame
 from readers.metadata import Metadata

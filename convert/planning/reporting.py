@@ -12,8 +12,8 @@ from convert.planning.plan import Plan
 from convert.precision.labels import about_name
 from convert.remarks import cautions, left_out, notes
 from convert.report import Report, TensorReport, left_behind
-from convert.targets.verdict import NO, ModelFile
 from convert.targets.known import command_for, verdict_line, verdicts
+from convert.targets.verdict import NO, ModelFile
 from readers.blobs.session import Session
 
 

@@ -23,7 +23,14 @@ def _rearranged(weight: Weight, name: str, move: Callable[[TensorStorage], Tenso
     weight.require_values()
     values = move(weight.values)
     keeps_bytes = weight.stored is weight.values and values.dtype is weight.values.dtype
-    return replace(weight, name=name, values=values, stored=values if keeps_bytes else None)
+    unpatched = weight.unpatched and move(weight.unpatched)
+    return replace(weight, name=name, values=values, stored=values if keeps_bytes else None, unpatched=unpatched)
+
+
+def _unpatched(pieces: Sequence[Weight]) -> TensorStorage | None:
+    if not any(piece.has_lora for piece in pieces):
+        return None
+    return stacked([piece.unpatched or as_numpy_type(piece.values, DType.F32) for piece in pieces])
 
 
 def _fused(pieces: Sequence[Weight], name: str) -> Weight:
@@ -41,7 +48,7 @@ def _fused(pieces: Sequence[Weight], name: str) -> Weight:
         origins=tuple(origin for piece in pieces for origin in piece.origins),
         stored=values if keeps_bytes else None,
         companions=tuple(companion for piece in pieces for companion in piece.companions),
-        has_lora=any(piece.has_lora for piece in pieces),
+        unpatched=_unpatched(pieces),
         unreadable=next(filter(None, (piece.unreadable for piece in pieces)), None),
     )
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 from convert.mixes import TypeRequest
-from convert.models.parts import DERIVED_SCHEDULES, DIFFUSION, SETTINGS
 from convert.models.family import Role
+from convert.models.parts import DERIVED_SCHEDULES, DIFFUSION, SETTINGS
 from convert.models.roles import role_of
 from convert.option_values import TypeRule
 from convert.options import Options

@@ -1,6 +1,7 @@
 """The values of `--target`, and the programs that a file is judged for."""
 
 from convert.models.recognise import Model
+from convert.options import AUTO
 from convert.report import LoadsIn
 from convert.targets.comfyui import ComfyUI
 from convert.targets.llama_cpp import LlamaCpp
@@ -10,7 +11,6 @@ from convert.targets.target import Target
 from convert.targets.verdict import UNKNOWN, YES, ModelFile, gravest
 from writers.formats.format import Format
 
-AUTO = "auto"
 NONE = Target()
 LOADERS = {loader.name: loader for loader in (StableDiffusionCpp(), ComfyUI())}
 TARGETS: dict[str, Target] = {**LOADERS, NONE.name: NONE}

@@ -90,8 +90,10 @@ class Loader(Target, ABC):
         if file.format is None:
             return
         packed = [weight for weight in file.draft.weights if weight.was_packed]
-        if names := [weight.name for weight in packed if not self.reads_scheme(weight, file.format)]:
-            yield no(f"it does not apply the scales of {listed(names, 2)}; --target {self.name} multiplies them in")
+        if unread := [weight for weight in packed if not self.reads_scheme(weight, file.format)]:
+            are_decodable = all(weight.is_decodable for weight in unread)
+            way_out = f"--target {self.name} multiplies them in" if are_decodable else "get the unquantized model"
+            yield no(f"it does not apply the scales of {listed((weight.name for weight in unread), 2)}; {way_out}")
         kinds = {weight.scheme.kind for weight in packed if weight.scheme}
         if later := sorted(kind.value for kind in kinds & _NOT_IN_EVERY_COMFYUI):
             yield unknown(f"only versions later than 0.29 may have its kind of layers ({listed(later)})")

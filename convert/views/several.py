@@ -11,7 +11,7 @@ from convert.views.listing import table
 from convert.views.overview import overview
 from readers.errors import ConvertError, InputError
 from readers.opening import distributed, paths
-from readers.opening.pipelines import pipeline_folders
+from readers.opening.paths import pipeline_folders
 from readers.text import counted, size_text
 
 

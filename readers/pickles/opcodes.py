@@ -13,6 +13,7 @@ from typing import Any, Literal
 from readers import limits
 from readers.blobs.blob import Blob
 from readers.errors import DOWNLOAD_AGAIN, InputError
+from readers.monitor import pulse
 from readers.pickles.data import Budget, Call, Dict, Global, Persistent, Py2String, Set, Span
 from readers.pickles.memo import Memo
 from readers.text import utf8_text
@@ -62,6 +63,7 @@ class _Machine:
         offset = self.base
         try:
             while True:
+                pulse()
                 memory = 0
                 for done in range(4096):
                     offset = self.base + self.at

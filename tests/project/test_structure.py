@@ -79,7 +79,14 @@ def test_models_are_data_and_recognition():
 
 
 def test_the_options_import_nothing_that_reads_them():
-    allowed = ("convert.models.", "convert.mixes", "convert.option_values", "convert.budget", "readers.", "writers.")
+    allowed = (
+        "convert.models.",
+        "convert.mixes",
+        "convert.option_values",
+        "convert.option_values",
+        "readers.",
+        "writers.",
+    )
     for module in ("convert.options", "convert.option_values", "convert.mixes"):
         assert all(name.startswith((*allowed, "convert.reasons")) for name in imported_by(module)), module
 

@@ -16,11 +16,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from readers import monitor
+from readers.address_space import COMPILING_BYTES, LLVM_BYTES, NUMBA_BYTES, spare_bytes
 from readers.errors import ConvertError
 from readers.tensors.dtypes import DType
 from readers.text import shorten
 from writers import kernel_store
-from writers.address_space import COMPILING_BYTES, LLVM_BYTES, NUMBA_BYTES, spare_bytes
 from writers.kernels.compiler.cpu import ENTRY, machine, name_and_features
 
 

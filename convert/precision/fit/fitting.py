@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from convert.budget import Budget
+from convert.option_values import Budget
 from convert.precision.choice import Chosen, choose_encodings
 from convert.precision.chooser import Chooser
 from convert.precision.fit import knapsack

@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from readers.monitor import pulse
+
 _POLL_SECONDS = 0.1
 
 
@@ -31,6 +33,7 @@ def abandoned_on(stop: threading.Event) -> Iterator[None]:
 
 
 def check_wanted() -> None:
+    pulse()
     if any(stop.is_set() for stop in _stops.events):
         raise Abandoned
 

@@ -10,7 +10,7 @@ import convert
 from readers.blobs.spill import Room
 from tests.readers.traffic import shrink, traffic
 from tests.support import rezipped, saved, seeded
-from writers import output
+from writers import disk
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 MB = 10**6
@@ -84,6 +84,6 @@ def test_a_temporary_folder_on_another_disk_has_its_own_room(monkeypatch):
     moved = os.stat_result((0, 0, os.stat(".").st_dev + 1, *[0] * 7))
     monkeypatch.setattr(os, "stat", lambda path, real=os.stat, **k: moved if path == elsewhere else real(path, **k))
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=500 if path == elsewhere else 1000))
-    output.check_space(Path("out.gguf"), 1000, Room(elsewhere, 500))
+    disk.require_space(Path(), 1000, Room(elsewhere, 500))
     with pytest.raises(convert.OutputError, match=r"^elsewhere: .*temporary copy .* needs 501 B, and 500 B is free"):
-        output.check_space(Path("out.gguf"), 1, Room(elsewhere, 501))
+        disk.require_space(Path(), 1, Room(elsewhere, 501))

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import convert
-from convert.budget import parse_budget
+from convert.option_values import parse_budget
 from tests import diffusers_models
 from tests.convert.precision.test_importance import dat
 from tests.support import Gguf, saved, seeded
