@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from convert.views.listing import Table, TableLine, aligned
 
-_QUOTED = r"\$?(?<!\w)'[^']*'"
-_VALUE = rf"(?:{_QUOTED}|[^\s'-])+"
+_QUOTED = r"""(?<!\w)"[^"]*"|\$?(?<!\w)'[^']*'"""  # for the shells of Windows, or for the others
+_VALUE = rf"""(?:{_QUOTED}|[^\s'"-])+"""
 # What stays on one line. If that is too long, the terminal wraps it, and it can still be copied whole.
 _COMMAND = r"sd-cli .*|`[^`]*`\S*"
 _FLAGS = rf"--[\w-]+(?:(?: {_VALUE})? --[\w-]+)*(?: {_VALUE})?\S*"

@@ -46,6 +46,7 @@ def test_lines_fit_and_no_word_is_broken(rows, prose):
     "pasted",
     [
         "--key 'a b.c' --strip-prefix module. --ema",
+        '--key "a b.c" --strip-prefix module. --ema',
         "sd-cli -m 'my model.gguf' --vae VAE -p 'a cat' " + "-x y " * 20 + "-z",
     ],
 )
