@@ -5,6 +5,7 @@ import errno
 import os
 import shutil
 import sys
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,6 +19,13 @@ _TEMPORARY = "a temporary copy of compressed, rearranged or sparse input"
 
 def nearest_existing(path: Path) -> Path:
     return next((place for place in (path, *path.parents) if os.path.lexists(place)), path)
+
+
+def folded(name: str | Path) -> str:
+    """The same for all the spellings that this system's usual disks take for one name."""
+    if sys.platform == "darwin":
+        return unicodedata.normalize("NFD", str(name)).casefold()
+    return os.path.normcase(name)
 
 
 def _free_bytes(folder: Path) -> int:

@@ -1,6 +1,5 @@
 """What a batch is to do: the models that it finds, less those whose outputs would destroy something."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from os.path import realpath
@@ -16,6 +15,7 @@ from convert.mirror import FoundModel, find_model_folders, find_models
 from convert.options import FOLDER, Options
 from readers.errors import InputError, OutputError
 from readers.text import quoted
+from writers.disk import folded
 from writers.formats.format import Format
 from writers.formats.safetensors_file import files_at, index_path
 
@@ -37,7 +37,7 @@ def _is_in_place(model: FoundModel, place: Path) -> bool:
 def _refuse_shared_outputs(places: Mapping[FoundModel, Path]) -> None:
     sharing: dict[str, list[str]] = defaultdict(list)
     for model, place in places.items():
-        sharing[os.path.normcase(_resolved(place))].append(quoted(model.source))
+        sharing[folded(_resolved(place))].append(quoted(model.source))
     clashes = [f"{' and '.join(names)} -> {Path(place).name}" for place, names in sharing.items() if len(names) > 1]
     if clashes:
         cause = "nothing was converted, as these inputs would share an output; rename one, or give each its --out-dir:"

@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import time
+import types
 from pathlib import Path
 
 import pytest
@@ -177,6 +178,13 @@ def test_in_place_an_input_is_never_replaced(batch):
             "in/b.safetensors": "skipped",
         }
         assert list(tensors_in("in/b.safetensors")) == ["mine"]
+
+
+@pytest.mark.parametrize("names", [("Model", "model"), ("caf\xe9", "cafe\u0301")])
+def test_names_that_a_mac_takes_for_one_share_an_output(cli, monkeypatch, names):
+    monkeypatch.setattr("writers.disk.sys", types.SimpleNamespace(platform="darwin"))
+    sources = [saved(WEIGHTS, f"{folder}/{name}.pth") for folder, name in zip("ab", names, strict=True)]
+    assert "share an output" in cli("batch", *sources, "--out-dir", "out", "--to", "gguf", status=1).err
 
 
 def test_a_shared_output_is_reported_before_anything_starts(cli):
