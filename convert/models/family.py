@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from convert.models.anatomy import Anatomy, Census, Names, Respellings
 from convert.models.name_table import NameTable, Translation
 from convert.models.parts import DIFFUSION, ENCODER_PREFIXES
+from convert.models.time_curve import TimeFed
 
 # Parts of names. `^` ties one to the start of the name within its component.
 Fragments = tuple[str, ...]
@@ -138,6 +139,8 @@ class Family:
     only_f32: Fragments = ()  # stable-diffusion.cpp keeps the file's type, and then computes as if it were F32
     outer_blocks: Fragments = ()  # raised by the mixes
     roles: Mapping[str, tuple[Role, ...]] = field(default_factory=dict)  # by pattern, where `roles.py` would err
+    sensitivities: Mapping[str, float] = field(default_factory=dict)  # measured, as factors on a role's, by pattern
+    time_fed: tuple[TimeFed, ...] = ()  # layers whose input we can compute, and so round for
     has_decoder: bool = False  # a text encoder that is saved with the other half of its model
     is_unet: bool = False
 

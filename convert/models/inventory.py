@@ -4,7 +4,7 @@ import functools
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from convert.models.anatomy import Census, Shapes
+from convert.models.anatomy import Census, Shapes, respelled
 from convert.models.families import COMPONENTS, LLAMA_CPP
 from convert.models.families.language_models import LLAMA_CPP_GEMMA, LLAMA_CPP_LLM
 from convert.models.families.t5 import LLAMA_CPP_T5
@@ -63,6 +63,11 @@ class Component:
     def census(self) -> Census:
         anatomy = self.family.anatomy if self.family else None
         return anatomy.census(self._original) if anatomy else Census(self._original)
+
+    def original_name(self, name: str) -> str:
+        """What its family's rules call one of its tensors. A fused one's pieces all get that one's name."""
+        anatomy = self.family.anatomy if self.family else None
+        return respelled(self.table.new_name(name) if self.table else name, anatomy.respellings if anatomy else ())
 
     @property
     def is_whole(self) -> bool:

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from convert.models.anatomy import biased, plain, under
 from convert.models.name_table import Rename, Row, Swap, within
 
-TIMESTEP = biased("t_embedder.mlp.0", "t_embedder.mlp.2")
+TIME_MLP = ("t_embedder.mlp.0", "t_embedder.mlp.2")
+TIMESTEP = biased(*TIME_MLP)
 LAST = biased("final_layer.linear", "final_layer.adaLN_modulation.1")
 SWIGLU = ("w1", "w2", "w3")
 SANDWICH = plain("attention_norm1", "attention_norm2", "ffn_norm1", "ffn_norm2", *under("feed_forward", *SWIGLU))

@@ -4,7 +4,9 @@ from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, pl
 from convert.models.families.flux import FLUX1
 from convert.models.family import UNSUPPORTED, Family, Loras, LoraSign, Sign, Support
 from convert.models.name_table import NameTable, Rename, Row, Swap, kept, within
-from convert.models.usual_names import TIMESTEP, embedder
+from convert.models.time_curve import Embedder, TimeFed, silu
+from convert.models.usual_names import TIME_MLP, TIMESTEP, embedder
+from readers.tensors.dtypes import Array
 
 
 def _aura(found: Census) -> Expected:
@@ -55,6 +57,10 @@ def _table(shapes: Shapes) -> NameTable:
     )
 
 
+def _curve(model: Embedder) -> Array:
+    return silu(model.of_scalar(TIME_MLP, 1000 * model.sigma))
+
+
 AURA_FLOW = Family(
     "AuraFlow",
     (
@@ -71,4 +77,5 @@ AURA_FLOW = Family(
     needs=("vae", "t5xxl"),
     latent_channels=(4,),
     unquantized=("init_x_linear.", "^modF.1.", "^cond_seq_linear.", "^final_linear."),
+    time_fed=(TimeFed(r"((double|single)_layers\.\d+\.)?mod(C|X|CX|F)\.1", _curve),),
 )

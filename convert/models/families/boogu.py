@@ -3,7 +3,9 @@
 from convert.models.anatomy import Anatomy, Census, Expected, biased, plain, under
 from convert.models.families.lumina import LUMINA2
 from convert.models.family import Family, Sign
+from convert.models.time_curve import Embedder, TimeFed, silu
 from convert.models.usual_names import QKV, TWO_LAYERS
+from readers.tensors.dtypes import Array
 
 
 def _boogu(found: Census) -> Expected:
@@ -28,10 +30,15 @@ def _boogu(found: Census) -> Expected:
     )
 
 
+def _curve(model: Embedder) -> Array:
+    return silu(model.of_scalar(under("time_caption_embed.timestep_embedder", *TWO_LAYERS), 1000 * (1 - model.sigma)))
+
+
 BOOGU = Family(
     "Boogu",
     (Sign("double_stream_layers.0.img_instruct_attn.processor.img_to_q."),),
     Anatomy(_boogu, "x_embedder.bias", r"single_stream_layers\.\d+"),
     instead_of=(LUMINA2,),
     unquantized=("time_caption_embed.", "ref_image_patch_embedder."),
+    time_fed=(TimeFed(r"\w+\.\d+\.\w*norm\d\.linear|norm_out\.linear_1", _curve),),
 )

@@ -1,9 +1,15 @@
 """Cosmos Predict 2, and Anima, which adds an adapter for a language model."""
 
+import math
+
+import numpy as np
+
 from convert.models.anatomy import Anatomy, Census, Expected, Names, biased, plain, under
 from convert.models.families.language_models import QWEN3
 from convert.models.family import UNSUPPORTED, Family, Sign, Support
+from convert.models.time_curve import Embedder, TimeFed, frequencies, silu, waves
 from convert.models.usual_names import TWO_LAYERS
+from readers.tensors.dtypes import Array
 
 _ATTENTIONS = ("self_attn", "cross_attn")
 _EXTRAS = (
@@ -32,6 +38,15 @@ def _anima(found: Census) -> Expected:
     yield from under(found.blocks("llm_adapter.blocks", 6), *block)
 
 
+def _curve(model: Embedder) -> Array:
+    """The bare waves, under an RMS norm. A cosine and its sine have a mean square of a half."""
+    both = np.vstack(waves(frequencies(model.columns("t_embedder.1.linear_1") // 2), model.sigma))
+    return silu(both * math.sqrt(2) * model.vector("t_embedding_norm.weight", len(both)))
+
+
+_PAIR = r"(blocks\.\d+|final_layer)\.adaln_modulation\w*"
+_SAMPLES = 64  # its fastest wave makes a sixth of a turn
+
 COSMOS = Family(
     "Cosmos",
     (Sign("blocks.0.mlp.layer1.weight", "blocks.0.adaln_modulation_cross_attn.1."),),
@@ -44,6 +59,10 @@ COSMOS = Family(
     latent_channels=(16,),
     unquantized=("p_embedder.", "t_embedding_norm.", "pos_embedder."),
     f32=("pos_embedder",),
+    time_fed=(
+        TimeFed(rf"{_PAIR}\.1", _curve, _SAMPLES),
+        TimeFed(rf"(?P<pair>{_PAIR})\.2", lambda model, pair: model.linear(f"{pair}.1", _curve(model)), _SAMPLES),
+    ),
 )
 ANIMA = COSMOS.variant(
     "Anima",

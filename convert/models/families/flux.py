@@ -18,7 +18,9 @@ from convert.models.family import (
     Support,
 )
 from convert.models.name_table import Fuse, NameTable, Rename, Row, kept, within
+from convert.models.time_curve import Embedder, TimeFed, added, silu
 from convert.models.usual_names import ADDED_QKV, ATTENTION_QKV, FINAL_LAYER, GATED_MLP, embedder, feed_forward
+from readers.tensors.dtypes import Array
 
 _ATTENTIONS = ("img_attn", "txt_attn")
 _MLPS = ("img_mlp", "txt_mlp")
@@ -190,6 +192,29 @@ def _flux2_table(shapes: Shapes) -> NameTable:
     )
 
 
+MODULATIONS = (
+    r"double_blocks\.\d+\.(img|txt)_mod\.lin|single_blocks\.\d+\.modulation\.lin|final_layer\.adaLN_modulation\.1"
+)
+
+
+def of_time(model: Embedder) -> Array:
+    return model.of_scalar(embedders("time_in"), 1000 * model.sigma)
+
+
+def with_guidance(model: Embedder, vector: Array) -> Array:
+    if not model.has("guidance_in.in_layer.weight"):
+        return vector
+    return added(vector, model.of_scalar(embedders("guidance_in"), 1000 * model.guidance()))
+
+
+def _flux_curve(model: Embedder) -> Array:
+    return silu(added(with_guidance(model, of_time(model)), model.of_text(embedders("vector_in"))))
+
+
+def _longcat_curve(model: Embedder) -> Array:
+    return silu(with_guidance(model, of_time(model)))
+
+
 _XLABS_LAYERS = {
     "qkv_lora1": "img_attn.qkv",
     "proj_lora1": "img_attn.proj",
@@ -233,6 +258,16 @@ FLUX1 = Family(
         Flag("-i IMAGE --mask MASK", Sign(input_size=InputSize("img_in.weight", 384))),
         Flag("--control-image IMAGE", Sign(input_size=InputSize("img_in.weight", 128))),
     ),
+    time_fed=(TimeFed(MODULATIONS, _flux_curve),),
+    sensitivities={  # docs/fit-method.md derives these
+        r"double_blocks\.0\.": 3.7,
+        r"double_blocks\.[12]\.": 1.4,
+        r"double_blocks\.": 0.7,
+        r"single_blocks\.([0-5]|3[67])\.": 0.8,
+        r"single_blocks\.(2[6-9]|3[01])\.": 1.4,
+        r"single_blocks\.3[2-5]\.": 3.4,
+        r"single_blocks\.": 0.6,
+    },
     # A single block has its attention and its feed-forward in the same two matrices.
     roles={
         r"single_blocks\.\d+\.linear1$|to_qkv_mlp_proj$": (Role.FEED_FORWARD_IN, Role.FUSED_QKV),
@@ -251,6 +286,8 @@ LONGCAT = FLUX1.variant(
         ),
     ),
     anatomy=_anatomy(_longcat),
+    time_fed=(TimeFed(MODULATIONS, _longcat_curve),),
+    sensitivities={},
     comfyui=_HEADS_OF_128,
     needs=("vae", "llm"),
     encoders=(QWEN2, QWEN2_VL),
@@ -263,6 +300,7 @@ CHROMA = FLUX1.variant(
         Sign(_SINGLE_BLOCKS, "distilled_guidance_layer.", translation=_chroma_table),
     ),
     anatomy=_anatomy(_chroma),
+    time_fed=(),
     instead_of=(LONGCAT,),
     loras=Loras((LoraSign(r"^distilled_guidance_layer"),), "ChromaTransformer2DModel", _chroma_table, kohya_loads=True),
     sdcpp=Support(widths={3072}),

@@ -2,7 +2,9 @@
 
 from convert.models.anatomy import Anatomy, Census, Expected, biased, plain, under
 from convert.models.family import UNSUPPORTED, Family, Sign, Support
+from convert.models.time_curve import Embedder, TimeFed, added, silu
 from convert.models.usual_names import LAST, QKV, SWIGLU, TWO_LAYERS
+from readers.tensors.dtypes import Array
 
 
 def _i1(found: Census) -> Expected:
@@ -18,6 +20,11 @@ def _i1(found: Census) -> Expected:
     yield from under(under(double, "block"), *text, *under("ff_t", *plain(*SWIGLU)))
 
 
+def _curve(model: Embedder) -> Array:
+    time = model.of_scalar(under("t_embedder.timestep_embedder", *TWO_LAYERS), 1000 * model.sigma)
+    return silu(added(time, model.of_text(under("p_embedder.pooled_embedder", *TWO_LAYERS))))
+
+
 HIDREAM_I1 = Family(
     "HiDream-I1",
     (Sign("caption_projection.0.linear.weight", "double_stream_blocks.0.block.ff_i."),),
@@ -29,4 +36,5 @@ HIDREAM_I1 = Family(
     latent_channels=(16,),
     unquantized=("p_embedder.", "caption_projection."),
     f32=(".ff_i.gate.weight",),
+    time_fed=(TimeFed(r"(\w+_stream_blocks\.\d+\.block|final_layer)\.adaLN_modulation\.1", _curve),),
 )

@@ -1,10 +1,22 @@
 """HunyuanVideo and its version 1.5, which both loaders run on Flux's modules."""
 
 from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, under
-from convert.models.families.flux import FLUX2, SCALES, SINGLE_PROJECTIONS, embedder_rows, embedders, modulated
+from convert.models.families.flux import (
+    FLUX2,
+    MODULATIONS,
+    SCALES,
+    SINGLE_PROJECTIONS,
+    embedder_rows,
+    embedders,
+    modulated,
+    of_time,
+    with_guidance,
+)
 from convert.models.family import Family, Loras, LoraSign, Sign, Support
 from convert.models.name_table import Fuse, NameTable, Rename, kept, within
+from convert.models.time_curve import Embedder, TimeFed, added, silu
 from convert.models.usual_names import ADDED_QKV, ATTENTION_QKV, FINAL_LAYER, embedder, feed_forward
+from readers.tensors.dtypes import Array
 
 
 def _hunyuan(found: Census) -> Expected:
@@ -92,6 +104,17 @@ def _table(shapes: Shapes) -> NameTable:
     )
 
 
+def _curve(model: Embedder) -> Array:
+    vector = of_time(model)
+    if model.has("time_r_in.in_layer.weight"):
+        added(vector, model.of_scalar(embedders("time_r_in"), 1000 * model.next_sigma()))
+        if not model.has("vision_in.proj.0.weight"):  # HunyuanImage takes the mean of the two
+            vector /= 2
+    if model.has("vector_in.in_layer.weight"):
+        added(vector, model.of_text(embedders("vector_in")))
+    return silu(with_guidance(model, vector))
+
+
 _REFINER = "txt_in.individual_token_refiner.blocks."
 _DIFFUSERS = ("single_transformer_blocks.", "context_embedder.token_refiner.", "time_text_embed.text_embedder.")
 
@@ -119,6 +142,7 @@ HUNYUAN_VIDEO = Family(
     importance_names=_IN_BLOCKS,
     unquantized=("time_r_in.", "byt5_in.", "vision_in."),
     f32=("cond_type_embedding.",),
+    time_fed=(TimeFed(MODULATIONS, _curve),),
     is_video=True,
 )
 HUNYUAN_VIDEO_1_5 = HUNYUAN_VIDEO.variant(

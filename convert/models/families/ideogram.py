@@ -1,8 +1,12 @@
 """Ideogram 4."""
 
+import numpy as np
+
 from convert.models.anatomy import Anatomy, Census, Expected, biased, plain, under
 from convert.models.family import Family, Flag, Sign, Support
+from convert.models.time_curve import Embedder, TimeFed, frequencies, silu, waves
 from convert.models.usual_names import SANDWICH
+from readers.tensors.dtypes import Array
 
 
 def _ideogram(found: Census) -> Expected:
@@ -11,6 +15,12 @@ def _ideogram(found: Census) -> Expected:
     yield from biased("final_layer.linear", "final_layer.adaln_modulation")
     attention = under("attention", *plain("qkv", "o", "norm_q", "norm_k"))
     yield from under(found.blocks("layers"), *attention, *SANDWICH, *biased("adaln_modulation"))
+
+
+def _curve(model: Embedder) -> Array:
+    layers = under("t_embedding", "mlp_in", "mlp_out")
+    cosines, sines = waves(frequencies(model.columns(layers[0]) // 2, shift=1), 10_000 * (1 - model.sigma))
+    return silu(model.linear("adaln_proj", model.mlp(layers, np.vstack([sines, cosines]))))
 
 
 IDEOGRAM = Family(
@@ -22,4 +32,8 @@ IDEOGRAM = Family(
     latent_channels=(32,),
     flags=(Flag("--uncond-diffusion-model UNCOND_MODEL"),),
     unquantized=("^input_proj.", "llm_cond_proj.", "^adaln_proj.", "embed_image_indicator."),
+    time_fed=(
+        TimeFed(r"layers\.\d+\.adaln_modulation", _curve),
+        TimeFed(r"final_layer\.adaln_modulation", lambda model: silu(_curve(model))),
+    ),
 )

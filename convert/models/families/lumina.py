@@ -6,12 +6,15 @@ from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, pl
 from convert.models.families.language_models import QWEN3
 from convert.models.family import UNSUPPORTED, Family, InputSize, Loras, LoraSign, Sign, Support
 from convert.models.name_table import Fuse, NameTable, Rename, Row, kept, within
+from convert.models.time_curve import Embedder, TimeFed, silu
 from convert.models.usual_names import (
     LAST,
     SANDWICH,
+    TIME_MLP,
     TIMESTEP,
     embedder,
 )
+from readers.tensors.dtypes import Array
 
 
 def _next_dit(found: Census, modulation: str) -> Expected:
@@ -88,6 +91,14 @@ def _z_image_table(shapes: Shapes) -> NameTable:
     )
 
 
+def _z_image_curve(model: Embedder) -> Array:
+    return model.of_scalar(TIME_MLP, 1000 * (1 - model.sigma))
+
+
+def _lumina_curve(model: Embedder) -> Array:
+    return silu(model.of_scalar(TIME_MLP, 1 - model.sigma))
+
+
 _CAPTION = "cap_embedder.1.weight"
 
 Z_IMAGE = Family(
@@ -102,6 +113,10 @@ Z_IMAGE = Family(
     encoders=(QWEN3,),
     unquantized=("cap_embedder.", "context_refiner.", "noise_refiner."),
     f32=("_pad_token",),
+    time_fed=(
+        TimeFed(r"(layers|noise_refiner)\.\d+\.adaLN_modulation\.0", _z_image_curve),
+        TimeFed(r"final_layer\.adaLN_modulation\.1", lambda model: silu(_z_image_curve(model))),
+    ),
 )
 LUMINA2 = Z_IMAGE.variant(
     "Lumina 2",
@@ -115,4 +130,5 @@ LUMINA2 = Z_IMAGE.variant(
     sdcpp=UNSUPPORTED,
     comfyui=Support(widths={2304}),
     encoders=(),
+    time_fed=(TimeFed(r"((layers|noise_refiner)\.\d+|final_layer)\.adaLN_modulation\.1", _lumina_curve),),
 )

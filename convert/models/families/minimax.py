@@ -2,6 +2,8 @@
 
 from convert.models.anatomy import Anatomy, Census, Expected, biased, plain, under
 from convert.models.family import UNSUPPORTED, Family, Flag, Sign
+from convert.models.time_curve import Embedder, TimeFed, silu
+from readers.tensors.dtypes import Array
 
 
 def _minimax(found: Census) -> Expected:
@@ -14,6 +16,12 @@ def _minimax(found: Census) -> Expected:
     yield from under(found.blocks("blocks"), *block, *plain("adaln_proj.linear"))
 
 
+def _curve(model: Embedder) -> Array:
+    if model.has("adaln_t_table"):  # a pruned model keeps the curve itself, in a few coordinates
+        return model.any_row("adaln_t_table")
+    return silu(model.of_scalar(under("time_embedder", "proj_in", "proj_out"), 1 - model.sigma))
+
+
 MINIMAX = Family(
     "MiniMax-H3",
     (Sign("video_patch_proj.weight", "audio_patch_proj.weight"),),
@@ -21,5 +29,6 @@ MINIMAX = Family(
     comfyui=UNSUPPORTED,
     flags=(Flag("--audio-vae AUDIO_VAE"),),
     unquantized=("_patch_proj.", "condition_proj.", "time_embedder."),
+    time_fed=(TimeFed(r"(blocks\.\d+|final_layer)\.adaln_proj\.linear", _curve),),
     is_video=True,
 )

@@ -2,7 +2,9 @@
 
 from convert.models.anatomy import Anatomy, Census, Expected, biased, plain, under
 from convert.models.family import Family, Flag, Sign, Support
-from convert.models.usual_names import SWIGLU, TIMESTEP
+from convert.models.time_curve import Embedder, TimeFed, silu
+from convert.models.usual_names import SWIGLU, TIME_MLP, TIMESTEP
+from readers.tensors.dtypes import Array
 
 
 def _pid(found: Census) -> Expected:
@@ -22,6 +24,10 @@ def _pid(found: Census) -> Expected:
     yield from under(found.blocks("net.pixel_blocks"), *block)
 
 
+def _curve(model: Embedder) -> Array:
+    return silu(model.of_scalar(under("net", *TIME_MLP), 1000 * model.sigma, period=10))
+
+
 PID = Family(
     "PiD",
     (Sign("net.lq_proj.latent_proj.0.weight"),),
@@ -30,4 +36,5 @@ PID = Family(
     comfyui=Support(sizes={(1536, 14)}),
     flags=(Flag("--vae-format VAE_FORMAT -r IMAGE"),),
     unquantized=("_embedder.", "lq_proj."),
+    time_fed=(TimeFed(r"net\.patch_blocks\.\d+\.adaLN_modulation_(img|txt)\.0", _curve),),
 )

@@ -1,14 +1,21 @@
 """Qwen-Image, and the models with its blocks: Layered, Mage-Flow and Lens."""
 
+import numpy as np
+
 from convert.models.anatomy import Anatomy, Census, Expected, Names, biased, plain, under
 from convert.models.families.language_models import QWEN2, QWEN2_VL
 from convert.models.family import Family, InputSize, Loras, LoraSign, Sign, Support
+from convert.models.time_curve import Embedder, TimeFed, added, frequencies, silu, waves
 from convert.models.usual_names import QKV, SWIGLU, TWO_LAYERS
+from readers.tensors.dtypes import Array
+
+_TIME = under("time_text_embed.timestep_embedder", *TWO_LAYERS)
+_ADDITION = "time_text_embed.addition_t_embedding.weight"
 
 
 def _qwen_like(found: Census, projections: Names, mlp: Names) -> Expected:
     yield from biased("img_in", "txt_in", "norm_out.linear", "proj_out")
-    yield from under("time_text_embed.timestep_embedder", *biased(*TWO_LAYERS))
+    yield from biased(*_TIME)
     norms = plain("norm_q", "norm_k", "norm_added_q", "norm_added_k")
     attention = under("attn", *biased(*projections, "to_out.0", "to_add_out"), *norms)
     block = attention + under(("img_mlp", "txt_mlp"), *mlp) + biased("img_mod.1", "txt_mod.1")
@@ -26,6 +33,19 @@ def _lens(found: Census) -> Expected:
     yield from under(found.blocks("transformer_blocks"), *plain("img_norm1", "img_norm2", "txt_norm1", "txt_norm2"))
 
 
+def _curve(model: Embedder) -> Array:
+    vector = model.of_scalar(_TIME, 1000 * model.sigma)
+    return silu(added(vector, model.any_row(_ADDITION)) if model.has(_ADDITION) else vector)
+
+
+def _mage_curve(model: Embedder) -> Array:
+    """It was trained with its frequencies rounded to BF16, which has 8 bits."""
+    mantissas, exponents = np.frexp(frequencies(model.columns(_TIME[0]) // 2))
+    rates = np.ldexp(np.rint(mantissas * 256) / 256, exponents)
+    return silu(model.mlp(_TIME, np.vstack(waves(rates, 1000 * model.sigma))))
+
+
+_TIME_FED = r"transformer_blocks\.\d+\.(img|txt)_mod\.1|norm_out\.linear"
 _MODULATION = "transformer_blocks.0.img_mod.1.weight"
 
 QWEN_IMAGE = Family(
@@ -45,6 +65,7 @@ QWEN_IMAGE = Family(
     latent_channels=(16,),
     encoders=(QWEN2, QWEN2_VL),
     outer_blocks=("^transformer_blocks.0.", "^transformer_blocks.59."),
+    time_fed=(TimeFed(_TIME_FED, _curve),),
 )
 LAYERED = QWEN_IMAGE.variant("Qwen-Image Layered", (Sign(_MODULATION, "time_text_embed.addition_t_embedding."),))
 MAGE_FLOW = Family(
@@ -55,10 +76,12 @@ MAGE_FLOW = Family(
     sdcpp=Support(sizes={(3072, 12)}),
     comfyui=Support(widths={3072}),
     outer_blocks=("^transformer_blocks.0.", "^transformer_blocks.11."),
+    time_fed=(TimeFed(_TIME_FED, _mage_curve),),
 )
 LENS = Family(
     "Lens",
     (Sign("transformer_blocks.0.attn.norm_added_q.weight", "transformer_blocks.0.img_mlp.w1.weight"),),
     Anatomy(_lens, "img_in.bias", r"transformer_blocks\.\d+"),
     instead_of=(MAGE_FLOW,),
+    time_fed=QWEN_IMAGE.time_fed,
 )

@@ -6,7 +6,9 @@ from convert.models.families.t5 import ANY_T5
 from convert.models.family import Family, Loras, LoraSign, Sign, Support
 from convert.models.name_table import Fuse, NameTable, Rename, Row, Swap, kept, within
 from convert.models.parts import ENCODER_PREFIXES
-from convert.models.usual_names import ADDED_QKV, FINAL_LAYER, LAST, TIMESTEP, embedder, feed_forward, numbers
+from convert.models.time_curve import Embedder, TimeFed, added, silu
+from convert.models.usual_names import ADDED_QKV, FINAL_LAYER, LAST, TIME_MLP, TIMESTEP, embedder, feed_forward, numbers
+from readers.tensors.dtypes import Array
 
 
 def _sd3(found: Census) -> Expected:
@@ -83,6 +85,11 @@ def _lora_table(shapes: Shapes) -> NameTable:
     return _table({**shapes, "pos_embed.proj.bias": widths[0]} if widths else shapes)
 
 
+def _curve(model: Embedder) -> Array:
+    time = model.of_scalar(TIME_MLP, 1000 * model.sigma)
+    return silu(added(time, model.of_text(under("y_embedder.mlp", "0", "2"))))
+
+
 _SIZES = {(64 * depth, depth) for depth in range(1, 64)}  # each loader derives one from the other
 _JOINT = r"^transformer_blocks_\d+_(attn_(to_[qkv]|add_[qkv]_proj|to_out_0)|ff_net_0_proj)$"
 
@@ -103,5 +110,6 @@ SD3 = Family(
     needs=("vae", "clip_l", "clip_g", "t5xxl"),
     latent_channels=(16,),
     encoders=ANY_T5,
+    time_fed=(TimeFed(r"(joint_blocks\.\d+\.(x|context)_block|final_layer)\.adaLN_modulation\.1", _curve),),
     checkpoint_prefixes=("first_stage_model.", *ENCODER_PREFIXES),
 )

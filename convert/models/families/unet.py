@@ -7,10 +7,14 @@ change of resolution.
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, plain, under
 from convert.models.family import UNSUPPORTED, Family, Flag, InputSize, Loras, LoraSign, Sign, Support
 from convert.models.name_table import NameTable, Rename, Row, kept, within
+from convert.models.time_curve import Embedder, TimeFed, added, frequencies, silu, waves
 from convert.models.usual_names import embedder, numbers
+from readers.tensors.dtypes import Array
 
 _RESIDUAL = biased("in_layers.0", "in_layers.2", "emb_layers.1", "out_layers.0", "out_layers.3")
 _TRANSFORMER = (
@@ -132,6 +136,26 @@ def _controlnet_table(shapes: Shapes) -> NameTable:
     )
 
 
+_LABEL = under("label_emb.0", "0", "2")
+_XL_POOLED, _XL_LABEL = 1280, 2816
+
+
+def _label(model: Embedder) -> Array:
+    """SDXL's is the pooled text, and then the picture's size, a crop and the size again."""
+    if (features := model.columns(_LABEL[0])) != _XL_LABEL:
+        return model.pooled(features)
+    height, width = (64 * np.rint(model.uniform(8, 24)) for _ in range(2))
+    numbers = height, width, 0 * height, 0 * width, height, width
+    return np.vstack([model.pooled(_XL_POOLED), *(wave for each in numbers for wave in waves(frequencies(128), each))])
+
+
+def _curve(model: Embedder) -> Array:
+    vector = model.of_scalar(under("time_embed", "0", "2"), 999 * model.sigma)
+    if model.has(f"{_LABEL[0]}.weight"):
+        added(vector, model.mlp(_LABEL, _label(model)))
+    return silu(vector)
+
+
 _ENDS = ("conv_in.", "conv_out.", "^input_blocks.0.0.", "^out.2.")
 _CROSS_KEYS = "attn2.to_k.weight"
 # diffusers' UNets for video, and those that take no text.
@@ -170,6 +194,8 @@ SD1 = _ANY_VERSION.variant(
     "SD 1",
     (Sign("input_blocks."), _in_diffusers("conv_in.", "time_embedding.")),
     loras=_loras_for_text(768),
+    time_fed=(TimeFed(_STAGE + r"\.emb_layers\.1", _curve),),
+    sensitivities={r".*\.attn2\.": 0.043},
     label="sd1",
     sdcpp=_SD_SUPPORT,
     comfyui=_SD_SUPPORT,
