@@ -20,11 +20,14 @@ class Comparing(Reading, total=False):
 class Verifying(Comparing, total=False):
     include: Strings | None
     exclude: Strings | None
+    drop_ema: bool
     strip_prefix: Strings | None
     rename: Pairs | None
     add_prefix: str | None
     tied: str | None
     type: Type | None
+    other_type: Type | None
+    no_widen: bool
     fit: str | float | None
     like: PathLike | None
     tensor_type_rules: Pairs | None

@@ -20,6 +20,7 @@ _NEAR_NUMBER = re.compile(r"[\W\d]*\w?[\W\d]*|\W*(nan|inf)", re.IGNORECASE)
 _SECOND_STRENGTH = re.compile(r":[-+]?\d*[.,]\d+$")
 _BITS = re.compile(rf"(?P<number>{DECIMAL})\s*bpw", re.IGNORECASE)
 MOST_THREADS = 256
+OTHER_TYPES = ("f16", "bf16", "f32")
 
 # What the API takes.
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -130,6 +131,12 @@ def renamings(typed: Any) -> tuple[Renaming, ...]:
 
 def type_request(typed: object) -> TypeRequest | None:
     return None if str(typed).lower() == "keep" else parse_type(typed)
+
+
+def other_type(typed: object) -> TypeRequest | None:
+    if (request := type_request(typed)) and request.name not in OTHER_TYPES:
+        raise UsageError(f"--other-type takes one of {', '.join(OTHER_TYPES)}; not '{typed}'")
+    return request
 
 
 def type_rules(typed: Any) -> tuple[TypeRule, ...]:

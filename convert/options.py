@@ -111,6 +111,7 @@ _TO_NAMES = (*(format.name.lower() for format in FORMATS), FOLDER)
 
 _TIED = "Store tied weights under one name, or under all. Default: all, and once in a model folder."
 _TYPE = f"Store floating-point tensors as: {', '.join(REQUESTS)}. Default: keep."
+_OTHER_TYPE = f"For the tensors that a quantized --type leaves alone: {', '.join(values.OTHER_TYPES)}."
 _FIT = "Choose the best types for a file of at most 6GB, 5.5GiB or 4.5bpw."
 _RULES = "Types by name; the first match wins over --type."
 _TARGET = (
@@ -137,6 +138,7 @@ class Options:
 
     include: Annotated[tuple[str, ...], _repeatable(_TENSORS, "Take only names that match.", "GLOB")] = ()
     exclude: Annotated[tuple[str, ...], _repeatable(_TENSORS, "Leave out names that match.", "GLOB")] = ()
+    drop_ema: Annotated[bool, Option(_TENSORS, "Leave out EMA copies of weights that are there too.")] = False
     strip_prefix: Annotated[tuple[str, ...], _repeatable(_NAMES, "Remove this from the start of names.", "PREFIX")] = ()
     rename: Annotated[
         tuple[Renaming, ...], _repeatable(_NAMES, "Then replace within names.", "REGEX=TEXT", values.renamings)
@@ -157,6 +159,11 @@ class Options:
             choices=REQUESTS,
         ),
     ] = None
+    other_type: Annotated[
+        TypeRequest | None,
+        Option(_TYPES, _OTHER_TYPE, "TYPE", values.other_type, accepts="Type", choices=values.OTHER_TYPES),
+    ] = None
+    no_widen: Annotated[bool, Option(_TYPES, "A tensor that is narrower than --type keeps its type.")] = False
     fit: Annotated[Budget | None, Option(_TYPES, _FIT, "SIZE", parse_budget, accepts="str | float")] = None
     like: Annotated[str | None, _input(_TYPES, "Give each weight the type that it has in this file.")] = None
     tensor_type_rules: Annotated[
@@ -218,6 +225,8 @@ class Options:
         options = cls(**{name: OPTIONS[name].parse(value) for name, value in present.items()})
         if options.all and options.ema:
             raise UsageError("--all takes everything and --ema takes one set of weights; give one of them")
+        if options.ema and options.drop_ema:
+            raise UsageError("--ema takes the EMA weights and --drop-ema leaves them out; give one of them")
         if options.imatrix_prefix is not None and not options.imatrix:
             raise UsageError("--imatrix-prefix picks entries of an importance matrix; give that with --imatrix")
         if options.all and options.tied is tied_names.Tied.ONCE:

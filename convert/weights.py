@@ -126,6 +126,12 @@ class Weight:
             )
 
 
+def source_bytes(weight: Weight) -> float:
+    if weight.was_packed:
+        return sum(origin.nbytes for origin in weight.inputs)
+    return weight.values.count * weight.source_type.block_nbytes / weight.source_type.block
+
+
 class SchemeCount(NamedTuple):
     """How much of a model is in one scheme."""
 

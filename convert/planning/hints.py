@@ -113,7 +113,7 @@ def _about_names(opened: Opened, entries: Sequence[Entry], options: Options) -> 
         names = [name for name in names if name in kept]
     if not (flags := _unwrapping(names, options)):
         return None
-    subtree = ["--all"] * options.all + ["--ema"] * options.ema
+    subtree = ["--all"] * options.all + ["--ema"] * options.ema + ["--drop-ema"] * options.drop_ema
     verb = "add" if options.strip_prefix or options.rename else "use"
     flags_text = _command(options.key, *subtree, *flags)
     return Note(f"the names are those of a wrapped model; for the bare model's, {verb} {flags_text}")
@@ -121,7 +121,7 @@ def _about_names(opened: Opened, entries: Sequence[Entry], options: Options) -> 
 
 def _about_average(opened: Opened, options: Options) -> Note | None:
     selection = opened.selection
-    if selection is None or options.ema or options.all:
+    if selection is None or options.ema or options.drop_ema or options.all:
         return None
     left = [remark.name for remark in left_out(selection.remarks) if remark.tensors]
     if not any(map(has_ema, (*left, *_names(selection)))):

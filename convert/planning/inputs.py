@@ -14,6 +14,7 @@ from convert.planning import compose
 from convert.planning.checkpoint import weights_of
 from convert.planning.layout import as_stored
 from convert.planning.selection import Selection, select
+from convert.planning.selection.ema import drop_averages
 from convert.remarks import Caution, Note, Remark
 from convert.weights import Draft, Origin, Weight
 from readers.blobs.remote.places import Place
@@ -52,6 +53,8 @@ def _checkpoint(
     contents = paths.read_path(source, session, whole_set)
     with blame(source):
         selection = select(contents, options.key, options.all, options.ema)
+        if options.drop_ema:
+            drop_averages(selection)
         if not selection.tensors:
             where = f"under '{selection.key}'" if options.key else "in it"
             raise TensorError(

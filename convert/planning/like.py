@@ -13,11 +13,11 @@ from convert.planning import inputs
 from convert.planning.counterparts import counterparts, type_name
 from convert.precision.choice import Chosen, choose_encodings
 from convert.precision.chooser import Chooser, is_retypable
-from convert.precision.fit.offers import quantized_types, source_bytes
+from convert.precision.fit.offers import quantized_types
 from convert.precision.planned import Planned
 from convert.reasons import Reason
 from convert.remarks import Caution, Note, Remark
-from convert.weights import Draft, Weight
+from convert.weights import Draft, Weight, source_bytes
 from readers.blobs.session import Session
 from readers.errors import TensorError, blame
 from readers.text import counted, listed

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from convert.precision.chooser import Chooser, fitted
+from convert.precision.chooser import Chooser, fitted, is_narrow
 from convert.precision.layers import LayerRequest, layer_request, needed_type, why_kept, without_loss
+from convert.precision.leftovers import about_leftovers
 from convert.precision.planned import SPENT, Planned, remarks_on
 from convert.reasons import AS_IN_THE_OUTPUT, GOES_ALONG, Choice, Reason, ReasonKind, widened
 from convert.remarks import Remark
 from convert.targets.target import Target
-from convert.weights import Weight
+from convert.weights import Weight, source_bytes
 from readers import monitor
 from readers.errors import TensorError, blame
 from readers.schemes.markers import MARKERS
@@ -22,6 +23,7 @@ from writers.encodings.layers import Restated
 from writers.formats.format import Format
 
 _KEPT, _NOT_REAL = Reason("kept"), Reason("not floating-point")
+_NOT_WIDENED = Reason("--no-widen")
 
 
 class Chosen(NamedTuple):
@@ -114,12 +116,13 @@ def _beside_layers(weight: Weight, reason: Reason, chooser: Chooser, sixteen_bit
     """It keeps its type, as far as a program that loads the layers can use that."""
     format, target = chooser.format, chooser.target
     if not weight.was_packed:
-        planned = _planned(weight, needed_type(weight, chooser), format, target)
+        planned = _planned(weight, needed_type(weight, chooser) or chooser.other_choice(weight), format, target)
         return planned._replace(reason=reason) if planned.is_copied else planned
     if weight.scheme and weight.scheme.kind in MARKERS and _can_copy(weight, format, target):
         return Planned(weight, None, reason)
     weight.require_values()
-    return Planned(weight, encoding_of(sixteen_bits), Reason(f"{reason.text}; its scales are multiplied in"))
+    dtype = other.dtype if (other := chooser.other_choice(weight)) else sixteen_bits
+    return Planned(weight, encoding_of(dtype), Reason(f"{reason.text}; its scales are multiplied in"))
 
 
 def _as_layer(weight: Weight, request: LayerRequest, chooser: Chooser, sixteen_bits: DType) -> Planned:
@@ -154,6 +157,26 @@ def _own_layer(weight: Weight, format: Format, target: Target) -> Encoding | Non
     return own if own and own.is_held_by(format) and own.fits(weight.shape) else None
 
 
+def _unwidened(planned: Planned, chooser: Chooser, sixteen_bits: DType) -> Planned:
+    """--no-widen: a copy in place of more bits, wherever the weight would be copied with no --type."""
+    weight, options = planned.weight, chooser.options
+    if not (options.type and planned.encoding) or chooser.rule_for(weight) or not weight.values.count:
+        return planned
+    asked = [request.encoding.bits_per_weight for request in (options.type, options.other_type) if request]
+    bits = planned.encoding.bits_per_weight
+    # Where a loader's rule gives a bias 32 bits, that is not --type's doing.
+    if 8 * source_bytes(weight) / weight.values.count >= (
+        bits if is_narrow(planned.encoding) else min(bits, max(asked))
+    ):
+        return planned
+    unasked = chooser.asking(type=None)
+    if options.type.encoding.scheme:
+        kept = _beside_layers(weight, _NOT_WIDENED, unasked, sixteen_bits)
+    else:
+        kept = _planned(weight, unasked.choice_for(weight), chooser.format, chooser.target)
+    return kept._replace(reason=_NOT_WIDENED) if kept.is_copied else planned
+
+
 def _each_planned(chooser: Chooser, given: Mapping[Weight, Planned]) -> Iterator[Planned]:
     format = chooser.format
     has_bf16 = any(weight.source_type is DType.BF16 for weight in chooser.draft.weights)
@@ -171,6 +194,8 @@ def _each_planned(chooser: Chooser, given: Mapping[Weight, Planned]) -> Iterator
                 planned = Planned(weight, own, _KEPT)
             else:
                 planned = _planned(weight, asked, format, chooser.target)
+            if chooser.options.no_widen and weight not in given:
+                planned = _unwidened(planned, chooser, sixteen_bits)
         if weight.has_lora:
             planned = planned._replace(reason=planned.reason._replace(text=f"{planned.reason.text}, with a LoRA"))
         yield planned
@@ -194,4 +219,6 @@ def choose_encodings(chooser: Chooser, given: Mapping[Weight, Planned] | None = 
     planned = [each for each in planned if each.weight not in spent]
     if not planned:
         raise TensorError(f"none of its tensors is one that {target.program} loads; pass --target none")
-    return Chosen(tuple(planned), (*draft.remarks, *markers, *remarks_on(planned, chooser)))
+    return Chosen(
+        tuple(planned), (*draft.remarks, *markers, *remarks_on(planned, chooser), *about_leftovers(planned, chooser))
+    )

@@ -18,6 +18,7 @@ from convert.targets.type_rules import Candidate, first_that_applies
 from convert.weights import Draft, Weight
 from readers.schemes.scheme import Scheme
 from readers.tensors.dtypes import DType
+from writers.encodings.encoding import Encoding
 from writers.encodings.known import ENCODINGS, encoding_of
 from writers.formats.format import Format
 
@@ -25,6 +26,10 @@ from writers.formats.format import Format
 def is_retypable(weight: Weight) -> bool:
     """Integers are never re-typed, unless they are the codes of a scheme."""
     return not weight.is_marker and (weight.source_type.is_real or weight.was_packed)
+
+
+def is_narrow(encoding: Encoding) -> bool:
+    return encoding.bits_per_weight < 16
 
 
 def fitted(weight: Weight, choice: Choice) -> Choice:
@@ -83,9 +88,27 @@ class Chooser:
         request = self.options.type
         if request is None:
             return self._needed(weight)
+        choice = self._by_request(weight, request)
+        is_left_alone = choice is None or not is_narrow(encoding_of(choice.dtype))
+        return (self.other_choice(weight) if is_left_alone else None) or choice
+
+    def _by_request(self, weight: Weight, request: TypeRequest) -> Choice | None:
         if self._is_setting(weight):
             return self._needed(weight) or self._never_narrowed(weight, request)
         return fitted(weight, self._by_target(weight, request) or self._by_mix(weight, request))
+
+    def other_choice(self, weight: Weight) -> Choice | None:
+        """--other-type, for a weight that a quantized --type leaves alone. The loaders' rules hold as for --type."""
+        request, other = self.options.type, self.options.other_type
+        if not (request and other and is_narrow(request.encoding)) or self._is_setting(weight):
+            return None
+        candidate = self.candidate(weight, other.dtype)
+        if candidate.family and candidate.is_among(candidate.family.only_f32):
+            return None
+        choice = self._by_target(weight, other)
+        if choice and choice.dtype is not other.dtype:
+            return choice
+        return Choice(other.dtype, Reason(f"--other-type {other.name}"))
 
     def _needed(self, weight: Weight) -> Choice | None:
         if self.draft.model is None or weight.was_packed or weight.is_marker:

@@ -13,6 +13,7 @@ from convert.options import Options
 from convert.planning import inputs
 from convert.planning.checkpoint import weights_of
 from convert.planning.selection import Selection, is_optimizer, is_weights, select
+from convert.planning.selection.place import view_of
 from convert.report import LoadsIn
 from convert.targets.known import verdict_line, verdicts
 from convert.targets.verdict import ModelFile, if_one_shard
@@ -63,9 +64,8 @@ def _sets(tree: Tree, taken: str) -> list[dict[str, Any]]:
 def _tied(tensors: list[tuple[str, TensorStorage]]) -> list[list[str]]:
     groups: dict[Any, list[str]] = defaultdict(list)
     for name, tensor in tensors:
-        saved = tensor.saved
         if tensor.count:
-            groups[saved.storage or id(tensor), saved.offset, saved.strides, tensor.shape, tensor.dtype].append(name)
+            groups[view_of(tensor)].append(name)
     return [names for names in groups.values() if len(names) > 1]
 
 

@@ -21,6 +21,7 @@ SAMPLES = {
     "rename": "nothing=x",
     "add_prefix": "x.",
     "type": "f32",
+    "other_type": "f16",
     "fit": "1MB",
     "tensor_type_rules": "nothing=f16",
     "target": "none",

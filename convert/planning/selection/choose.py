@@ -158,7 +158,11 @@ def _average(contents: Contents, key: str | None) -> Selection:
         chosen, _ = _collected(contents, key, False, True, join(prefix, attribute))
     elif prefix:
         averages.leave_bookkeeping(chosen)
-    averages.refuse_nameless(chosen)
+    if averages.is_nameless(chosen):
+        parent = chosen.key.rpartition(".")[0]
+        siblings = chosen.tree.children(chosen.above[-1]) if chosen.above else []
+        keys = [join(parent, name) for name, node in siblings if is_weights(chosen.tree, node)]
+        return averages.named_after([_collected(contents, each, False, False)[0] for each in keys], chosen)
     return chosen
 
 

@@ -5,7 +5,8 @@ import re
 from collections import defaultdict
 from typing import Any, NamedTuple, TypeAlias
 
-from convert.planning.selection.place import Selection, is_weights
+from convert.planning.selection.place import Selection, is_weights, view_of
+from convert.remarks import LeftOut, Note
 from readers.errors import TensorError
 from readers.text import listed, quoted
 from readers.tree import Children, join
@@ -14,6 +15,8 @@ Shapes: TypeAlias = dict[str, Any]
 
 # An averaging module holds these beside the averaged model. torch's counts in `n_averaged`, and mmengine's in `steps`.
 _BOOKKEEPING = {"n_averaged", "steps", "initted", "step", "decay", "num_updates"}
+_BUFFERS = ("running_mean", "running_var", "num_batches_tracked")
+_SWAPPED_OUT = "--ema put its average in its place"
 _TWINS_TRIED = 16
 _PREFIXES_TRIED = 64
 
@@ -95,6 +98,37 @@ def averaged_prefixes(tensors: Children) -> list[str]:
     return found
 
 
+def _averaged_beside_twins(tensors: Children) -> set[str]:
+    """Latent diffusion's averages, with their decay and their counter."""
+    found: set[str] = set()
+    for parent in {name.rpartition("model_ema.")[0] for name, _ in tensors if "model_ema." in name}:
+        live, averaged = f"{parent}model.", f"{parent}model_ema."
+        names = {name for name, _ in tensors}
+        twins = {averaged + name.removeprefix(live).replace(".", "") for name in names if name.startswith(live)}
+        if not twins.isdisjoint(names):
+            found |= twins | {averaged + name for name in _BOOKKEEPING}
+    return found
+
+
+def drop_averages(chosen: Selection) -> None:
+    """--drop-ema. An average whose live weights are not among the tensors is the only copy, and stays."""
+    live, by_prefix = _split(chosen.tensors)
+    prefixes = []
+    for prefix in averaged_prefixes(chosen.tensors):
+        group = by_prefix[prefix]
+        held = {name: shape for name, shape in group.items() if name.startswith("ema_model.")}
+        if _has_twin(held or group, live):
+            prefixes.append(f"{prefix}.")
+    names, kept = _averaged_beside_twins(chosen.tensors), []
+    for name, tensor in chosen.tensors:
+        if name in names or name.startswith(tuple(prefixes)):
+            chosen.leave(join(chosen.key, name), tensor, "EMA copies, which --drop-ema leaves out")
+        else:
+            kept.append((name, tensor))
+    chosen.tensors = kept
+    chosen.sets = {path: nbytes for path, nbytes in chosen.sets.items() if not f"{path}.".startswith(tuple(prefixes))}
+
+
 def leave_bookkeeping(chosen: Selection) -> None:
     kept = []
     for name, tensor in chosen.tensors:
@@ -105,14 +139,58 @@ def leave_bookkeeping(chosen: Selection) -> None:
     chosen.tensors = kept
 
 
-def refuse_nameless(chosen: Selection) -> None:
-    if not is_weights(chosen.tree, chosen.node) and all(
+def is_nameless(chosen: Selection) -> bool:
+    return not is_weights(chosen.tree, chosen.node) and all(
         re.fullmatch(r"(\w+\.)?\d+", name) for name, tensor in chosen.tensors if getattr(tensor, "count", 0) > 1
-    ):
+    )
+
+
+def _earliest_matches(averages: Children, parameters: Children) -> list[str]:
+    """For each average in turn, the next parameter of its shape; fewer if they run out."""
+    rest = iter(parameters)
+    found = (next((name for name, each in rest if _shape(each) == _shape(tensor)), None) for _, tensor in averages)
+    return [name for name in found if name is not None]
+
+
+def _shape(tensor: Any) -> Any:
+    return getattr(tensor, "shape", None)
+
+
+def _twins_in_order(averages: Children, live: Children) -> dict[str, str] | None:
+    """diffusers and torch-ema list `parameters()`: the state dict without its buffers, and tied weights once."""
+    first_names: dict[Any, str] = {}
+    for name, tensor in live:
+        first_names.setdefault(view_of(tensor), name)
+    parameters = [(name, tensor) for name, tensor in live if first_names[view_of(tensor)] == name]
+    parameters = [(name, tensor) for name, tensor in parameters if name.rpartition(".")[2] not in _BUFFERS]
+    names = _earliest_matches(averages, parameters)
+    is_only_way = names == _earliest_matches(averages[::-1], parameters[::-1])[::-1]
+    if len(names) < len(averages) or not is_only_way or 2 * len(names) <= len(parameters):
+        return None
+    places = dict(zip(names, (name for name, _ in averages), strict=True))
+    return {name: places[first] for name, tensor in live if (first := first_names[view_of(tensor)]) in places}
+
+
+def named_after(beside: list[Selection], nameless: Selection) -> Selection:
+    """The one model among those `beside` a list of averages that has their shapes, with each in its twin's place."""
+    averages = [(name, tensor) for name, tensor in nameless.tensors if name.rpartition(".")[2].isdecimal()]
+    matches = [(live, twins) for live in beside if (twins := _twins_in_order(averages, live.tensors))]
+    if len(matches) != 1:
         raise TensorError(
-            f"the EMA weights under '{chosen.key}' are a list without names, which no model can load; "
-            f"--key {quoted(chosen.key)} takes them as they are"
+            f"the EMA weights under '{nameless.key}' are a list without names, and their shapes do not tell whose "
+            f"averages they are; --key {quoted(nameless.key)} takes them as they are"
         )
+    ((live, twins),) = matches
+    live.remarks = [
+        remark for remark in live.remarks if not (isinstance(remark, LeftOut) and remark.name == nameless.key)
+    ]
+    live.remarks.append(Note(f"the EMA weights under '{nameless.key}' have no names, and took the live ones' in order"))
+    by_place = dict(averages)
+    for name, tensor in live.tensors:
+        if name in twins:
+            live.leave(join(live.key, name), tensor, _SWAPPED_OUT)
+    live.tensors = [(name, by_place[twins[name]] if name in twins else tensor) for name, tensor in live.tensors]
+    return live
 
 
 def swap_in_twins(chosen: Selection) -> bool:
@@ -124,7 +202,7 @@ def swap_in_twins(chosen: Selection) -> bool:
     for name, tensor in chosen.tensors:
         twin = "model_ema." + name.removeprefix("model.").replace(".", "")
         if name.startswith("model.") and twin in averages:
-            chosen.leave(join(chosen.key, name), tensor, "--ema put its average in its place")
+            chosen.leave(join(chosen.key, name), tensor, _SWAPPED_OUT)
             tensor, swapped = averages.pop(twin), swapped + 1
         if not name.startswith("model_ema."):
             kept.append((name, tensor))

@@ -1,6 +1,7 @@
 """A place in a saved object, and what was passed over on the way to it."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -74,6 +75,13 @@ class Selection:
             else:
                 names = {join(self.key, n.partition(".")[0]): 0 for n, v in inside if self.tree.holds_tensors(v)}
                 raise TensorError(f"there is no key '{key}'; the keys with tensors are: {listed(names, 20) or 'none'}")
+
+
+def view_of(tensor: Any) -> Hashable:
+    """Tied weights have the same one."""
+    if not isinstance(tensor, TensorStorage):
+        return id(tensor)
+    return tensor.saved.storage or id(tensor), tensor.saved.offset, tensor.saved.strides, tensor.shape, tensor.dtype
 
 
 def is_optimizer(node: Any) -> bool:

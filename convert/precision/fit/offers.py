@@ -12,7 +12,7 @@ from convert.precision.chooser import Chooser
 from convert.precision.planned import Planned
 from convert.targets.sdcpp import StableDiffusionCpp
 from convert.targets.target import Target
-from convert.weights import Weight
+from convert.weights import Weight, source_bytes
 from readers.tensors.dtypes import DType
 from writers.encodings.known import ENCODINGS
 from writers.formats.format import Format
@@ -42,12 +42,6 @@ def stored_bytes(planned: Planned) -> int:
     if planned.encoding:
         return sum(tensor.nbytes for tensor in planned.encoding.encode(weight.values))
     return (weight.stored or weight.values).nbytes + sum(companion.tensor.nbytes for companion in weight.companions)
-
-
-def source_bytes(weight: Weight) -> float:
-    if weight.was_packed:
-        return sum(origin.nbytes for origin in weight.inputs)
-    return weight.values.count * weight.source_type.block_nbytes / weight.source_type.block
 
 
 def _may_stay(kept: Planned) -> bool:

@@ -108,7 +108,7 @@ def test_an_average_that_was_not_asked_for(root, cli):
         {"state_dict": BARE},
         {"params": BARE, "params_ema": AVERAGE},
         {"model": None, "ema": network()},
-        {"model": BARE, "ema": {"shadow_params": list(AVERAGE.values())}},
+        {"model": BARE, "ema": {"shadow_params": list(AVERAGE.values())[::-1]}},
         {"criterion": nn.MSELoss(), "x": seeded(3)},
     ],
 )

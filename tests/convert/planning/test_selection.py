@@ -68,7 +68,7 @@ def test_which_tensors_under_which_names(root, options, expected):
     [
         ({"model": A}, ["--ema"], "no EMA"),
         ({"G_ema": A, "D_ema": B}, ["--ema"], "--key"),
-        ({"model": A, "ema": {"shadow_params": list(B.values())}}, ["--ema"], "--key"),
+        ({"model": A, "ema": {"shadow_params": list(B.values())[::-1]}}, ["--ema"], "--key"),
         ({"G": A}, ["--key", "D"], "the keys with tensors are: G"),
         (A, ["--rename", r"\..*=.x"], "both fc.weight and fc.bias"),
         (A, ["--include", "nothing"], "no tensors"),

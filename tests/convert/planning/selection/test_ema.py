@@ -3,7 +3,7 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
-from tests.support import assert_same, converted, saved
+from tests.support import assert_same, converted, saved, tensors_in
 
 
 def network(seed):
@@ -68,3 +68,46 @@ def test_a_layer_called_ema_is_no_average(place, cli, refused):
 def test_two_averages_need_a_key(refused):
     root = under("G.", LIVE) | under("G_ema.", AVERAGE) | under("D_ema.", OTHER)
     assert "(G_ema, D_ema); choose one with --key" in refused(saved(root), "--ema")
+
+
+@pytest.mark.parametrize("key", ["model", "unet"])
+def test_a_list_of_averages_takes_the_live_names(key):
+    from diffusers.training_utils import EMAModel
+
+    live, average = network(0), network(1)
+    for model in (live, average):
+        model.append(nn.Linear(6, 2, bias=False))
+        model[3].weight = model[2].weight
+    live[1].running_mean += 1
+    ema = EMAModel(average.parameters())
+    source = saved({key: live.state_dict(), "ema": ema.state_dict()})
+    found = converted(source, ema=True)
+    ema.copy_to(live.parameters())
+    assert_same(found, live.state_dict())
+
+
+def test_a_list_of_averages_that_could_be_of_a_buffer_is_refused(refused):
+    live = {"a.frequencies": torch.ones(6), "a.bias": torch.zeros(6), "b.weight": torch.zeros(2, 6)}
+    root = {"model": live, "ema": {"shadow_params": [torch.ones(6), torch.ones(2, 6)]}}
+    assert "do not tell whose" in refused(saved(root), "--ema")
+
+
+FLAT = {"model_ema." + name.replace(".", ""): tensor for name, tensor in AVERAGE.items()} | {"model_ema.decay": STEP}
+WITHOUT_AVERAGES = {
+    "latent diffusion": ({"state_dict": under("model.", LIVE) | FLAT}, under("model.", LIVE)),
+    "ema-pytorch in Lightning": (ROOTS["ema-pytorch in Lightning"], under("net.", LIVE)),
+    "ema-pytorch alone": (EMA_PYTORCH | ONLINE, ONLINE | {"initted": EMA_PYTORCH["initted"], "step": STEP}),
+    "a GAN": (ROOTS["generator_ema."], under("generator.", LIVE) | under("discriminator.", OTHER)),
+    "deeper": (ROOTS["deeper"], under("nets.G.", LIVE)),
+    "none": (LIVE, LIVE),
+    "only averages": (FLAT | {"vae.w": STEP}, FLAT | {"vae.w": STEP}),
+    "only ema-pytorch's": (under("ema.", EMA_PYTORCH | ONLINE) | {"a.w": torch.ones(2)},) * 2,
+}
+
+
+@pytest.mark.parametrize(("root", "expected"), WITHOUT_AVERAGES.values(), ids=WITHOUT_AVERAGES)
+def test_drop_ema_leaves_out_copies_and_never_the_only_weights(root, expected, cli):
+    said = cli(saved(root), "out.safetensors", "--drop-ema").err
+    assert_same(tensors_in("out.safetensors"), expected)
+    assert "warning" not in said and "use --ema" not in said
+    cli("verify", "in.pth", "out.safetensors", "--drop-ema")
