@@ -1,7 +1,7 @@
 """`convert inspect`: what a checkpoint holds, from its headers alone."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from convert.options import Options
 from convert.planning import inputs
 from convert.planning.checkpoint import weights_of
 from convert.planning.selection import Selection, is_optimizer, is_weights, select
+from convert.planning.selection.ema import averaged_copies, has_ema
 from convert.planning.selection.place import view_of
 from convert.report import LoadsIn
 from convert.targets.known import verdict_line, verdicts
@@ -31,14 +32,29 @@ from writers.formats.known import FORMATS
 
 SET_DEPTH = 4
 MOST_SETS = 200
+_AVERAGES = "EMA weights"
 
 
-def _kind_of_set(tree: Tree, node: Any) -> str:
+def _kind_of_set(tree: Tree, key: str, node: Any) -> str:
     if is_optimizer(node):
         return "optimizer state"
     if is_module(node):
         return "module"
-    return "state dict" if is_weights(tree, node) else "tensors"
+    if is_weights(tree, node):
+        return "state dict"
+    return _AVERAGES if has_ema(key.rpartition(".")[2]) else "tensors"
+
+
+def _set(key: str, kind: str, tensors: Collection[Any], is_taken: bool) -> dict[str, Any]:
+    nbytes = sum(getattr(tensor, "nbytes", 0) for tensor in tensors)
+    return {"key": key, "kind": kind, "tensors": len(tensors), "nbytes": nbytes, "taken": is_taken}
+
+
+def _averages_among(tree: Tree, key: str, node: Any) -> Iterator[dict[str, Any]]:
+    """Those that lie in one state dict with their live weights."""
+    tensors = [(name, value) for name, value in tree.children(node) if isinstance(value, TENSOR_TYPES)]
+    for prefix, names in averaged_copies(tensors).items():
+        yield _set(join(key, prefix), _AVERAGES, [tensor for name, tensor in tensors if name in names], False)
 
 
 def _sets(tree: Tree, taken: str) -> list[dict[str, Any]]:
@@ -48,11 +64,11 @@ def _sets(tree: Tree, taken: str) -> list[dict[str, Any]]:
     for _ in range(SET_DEPTH):
         deeper = []
         for key, node, above in level[: MOST_SETS - len(found)]:
-            kind, is_taken = _kind_of_set(tree, node), key == taken
+            kind, is_taken = _kind_of_set(tree, key, node), key == taken
             if kind != "tensors" or is_taken:
-                tensors = tree.distinct(node, above)
-                nbytes = sum(getattr(tensor, "nbytes", 0) for tensor in tensors)
-                found.append({"key": key, "kind": kind, "tensors": len(tensors), "nbytes": nbytes, "taken": is_taken})
+                found.append(_set(key, kind, tree.distinct(node, above), is_taken))
+            if kind == "state dict":
+                found += _averages_among(tree, key, node)
             for name, child in tree.children(node) if kind == "tensors" else ():
                 is_cycle = any(child is outer for outer in (*above, node))
                 if tree.holds_tensors(child) and not isinstance(child, TENSOR_TYPES) and not is_cycle:
@@ -197,6 +213,8 @@ def lines(facts: dict[str, Any], each_tensor: bool) -> Iterator[str]:
         yield f"model: {facts['model']}"
         yield from _lora_lines(facts["lora"]) if facts["lora"] else ()
         yield from (f"  {verdict_line(LoadsIn(**each))}" for each in facts["loads_in"])
+    if facts["schemes"]:
+        yield f"quantized as: {listed(scheme['name'] for scheme in facts['schemes'])}"
     once = ", tied ones counted once" if facts["tied"] else ""
     yield f"parameters: {facts['parameters']:,} in {counted(len(facts['tensors']), 'tensor')}{once}"
     yield from listing.table([_count_row(name, row, "tensor") for name, row in facts["types"].items()], "<>>>")

@@ -53,11 +53,17 @@ def _damage(facts: dict[str, Any]) -> str | None:
     return f"{counted(len(facts['unreadable']), 'tensor')} cannot be read, as {first['name']}: {first['cause']}"
 
 
+def _main_type(facts: dict[str, Any]) -> str:
+    """The one with the most values. A scheme goes by its own name, and not by that of its codes."""
+    packed = sum(scheme["parameters"] for scheme in facts["schemes"])
+    return str(facts["schemes"][0]["name"] if 2 * packed > facts["parameters"] else next(iter(facts["types"]), ""))
+
+
 def _row(facts: dict[str, Any]) -> tuple[str, ...]:
     if facts["error"]:
         return facts["source"], "UNREADABLE", "", ""
     model = "UNREADABLE" if facts["unreadable"] else facts["model"] or facts["format"]
-    return facts["source"], model, next(iter(facts["types"]), ""), size_text(facts["nbytes"])
+    return facts["source"], model, _main_type(facts), size_text(facts["nbytes"])
 
 
 def lines(results: Sequence[dict[str, Any]]) -> Iterator[str]:

@@ -98,35 +98,29 @@ def averaged_prefixes(tensors: Children) -> list[str]:
     return found
 
 
-def _averaged_beside_twins(tensors: Children) -> set[str]:
-    """Latent diffusion's averages, with their decay and their counter."""
-    found: set[str] = set()
-    for parent in {name.rpartition("model_ema.")[0] for name, _ in tensors if "model_ema." in name}:
-        live, averaged = f"{parent}model.", f"{parent}model_ema."
-        names = {name for name, _ in tensors}
-        twins = {averaged + name.removeprefix(live).replace(".", "") for name in names if name.startswith(live)}
+def averaged_copies(tensors: Children) -> dict[str, set[str]]:
+    """The names in each set of averages, by its prefix. One whose live weights are missing is no copy."""
+    names, found = {name for name, _ in tensors}, {}
+    for parent in sorted({name.rpartition("model_ema.")[0] for name in names if "model_ema." in name}):
+        model, prefix = f"{parent}model.", f"{parent}model_ema"  # latent diffusion's
+        twins = {f"{prefix}.{name.removeprefix(model).replace('.', '')}" for name in names if name.startswith(model)}
         if not twins.isdisjoint(names):
-            found |= twins | {averaged + name for name in _BOOKKEEPING}
+            found[prefix] = names & (twins | {f"{prefix}.{name}" for name in _BOOKKEEPING})
+    live, by_prefix = _split(tensors)
+    for prefix in averaged_prefixes(tensors):
+        held = {name: shape for name, shape in by_prefix[prefix].items() if name.startswith("ema_model.")}
+        if _has_twin(held or by_prefix[prefix], live):
+            found[prefix] = {name for name in names if name.startswith(f"{prefix}.")}
     return found
 
 
 def drop_averages(chosen: Selection) -> None:
-    """--drop-ema. An average whose live weights are not among the tensors is the only copy, and stays."""
-    live, by_prefix = _split(chosen.tensors)
-    prefixes = []
-    for prefix in averaged_prefixes(chosen.tensors):
-        group = by_prefix[prefix]
-        held = {name: shape for name, shape in group.items() if name.startswith("ema_model.")}
-        if _has_twin(held or group, live):
-            prefixes.append(f"{prefix}.")
-    names, kept = _averaged_beside_twins(chosen.tensors), []
-    for name, tensor in chosen.tensors:
-        if name in names or name.startswith(tuple(prefixes)):
-            chosen.leave(join(chosen.key, name), tensor, "EMA copies, which --drop-ema leaves out")
-        else:
-            kept.append((name, tensor))
-    chosen.tensors = kept
-    chosen.sets = {path: nbytes for path, nbytes in chosen.sets.items() if not f"{path}.".startswith(tuple(prefixes))}
+    """--drop-ema."""
+    for prefix, names in averaged_copies(chosen.tensors).items():
+        copies = chosen.tree.adopt({name: tensor for name, tensor in chosen.tensors if name in names})
+        chosen.leave(join(chosen.key, prefix), copies, "EMA copies, which --drop-ema leaves out")
+        chosen.tensors = [(name, tensor) for name, tensor in chosen.tensors if name not in names]
+        chosen.sets = {path: size for path, size in chosen.sets.items() if not f"{path}.".startswith(f"{prefix}.")}
 
 
 def leave_bookkeeping(chosen: Selection) -> None:
