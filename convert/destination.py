@@ -9,7 +9,7 @@ from convert.folders.source import MARKS, is_model_folder
 from convert.options import FOLDER, Options
 from convert.precision.labels import labelled
 from readers.blobs.remote.links import is_url, local_path
-from readers.errors import InputError, UsageError
+from readers.errors import InputError, OutputError, UsageError
 from readers.opening import paths
 from readers.text import quoted
 from writers.formats.format import Format
@@ -27,7 +27,8 @@ def _default_format(source: str, options: Options) -> str:
     for request in options.type_requests:
         if not request.encoding.is_held_by(usual):
             return next(name for name, format in _BY_NAME.items() if request.encoding.is_held_by(format))
-    return FOLDER if is_model_folder(source) else usual.name.lower()
+    has_layers = any(request.encoding.scheme for request in options.type_requests)  # which no folder's library loads
+    return FOLDER if not (has_layers or options.fit) and is_model_folder(source) else usual.name.lower()
 
 
 def _stem(source: str) -> str:
@@ -56,6 +57,17 @@ def _format_by_suffix(path: Path) -> Format | None:
     return next((format for format in FORMATS if path.suffix.lower() in format.suffixes), None)
 
 
+def require_free(source: str, destination: Destination, options: Options) -> None:
+    """The writing would say the same, but only after --fit has measured the whole model."""
+    path = destination.path
+    if options.dry_run or not os.path.isfile(path):
+        return
+    if os.path.exists(source) and path.samefile(source):
+        raise OutputError("it is also an input; choose another name for the output", path=str(path))
+    if not options.force:
+        raise OutputError("it exists already; pass --force to replace it", path=str(path))
+
+
 def resolve(source: str, out: str | None, options: Options) -> Destination:
     if out == "":
         raise UsageError("OUT is empty; give a name, or leave it out")
@@ -75,4 +87,4 @@ def resolve(source: str, out: str | None, options: Options) -> Destination:
     if not is_folder:
         suffixes = " or ".join(format.suffixes[0] for format in FORMATS)
         raise UsageError(f"the output's name must end in {suffixes}, or in {os.sep} for a folder", path=out)
-    return Destination(path / f"{labelled(_stem(source), options.type)}{_BY_NAME[to].suffixes[0]}")
+    return Destination(path / f"{labelled(_stem(source), options.type or options.fit)}{_BY_NAME[to].suffixes[0]}")

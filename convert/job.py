@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from convert.destination import resolve
+from convert.destination import require_free, resolve
 from convert.options import Options
 from convert.planning.output import OutputPlan, plan_file
 from convert.planning.reads import inputs_of
@@ -69,6 +69,8 @@ def carry_out(plan: OutputPlan, options: Options, session: Session, may_replace:
 def run(source: str, out: str | None, options: Options) -> Report:
     started = time.perf_counter()
     destination = resolve(source, out, options)
+    if options.fit:
+        require_free(source, destination, options)
     with session_for(options, destination) as session:
         plan = plan_output(source, destination, options, session)
         report = carry_out(plan, options, session, lambda _: options.force)

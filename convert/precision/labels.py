@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from convert.mixes import REQUESTS, TypeRequest, parse_type
+from convert.option_values import Budget
 from readers.tensors.dtypes import FP8, DType
 from readers.tensors.tensor import TensorStorage
 from writers.formats.format import Format
@@ -20,12 +21,13 @@ def types_in(name: str) -> list[TypeRequest]:
     return [parse_type(label) for label in _LABEL.findall(name)]
 
 
-def labelled(stem: str, request: TypeRequest | None) -> str:
-    """With this type at its end, in place of any that it names."""
+def labelled(stem: str, request: TypeRequest | Budget | None) -> str:
+    """With this type or size at its end, in place of any type that it names."""
     if request is None:
         return stem
     bare = re.sub(rf"[-_.]?{_LABEL.pattern}", "", stem, flags=re.IGNORECASE).lstrip("-_.")
-    return f"{bare or 'model'}-{request.name.upper()}"
+    label = "".join(request.text.split()) if isinstance(request, Budget) else request.name.upper()
+    return f"{bare or 'model'}-{label}"
 
 
 def about_name(name: str, tensors: Iterable[TensorStorage], asked: TypeRequest | None, format: Format) -> list[str]:
