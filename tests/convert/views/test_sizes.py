@@ -37,6 +37,16 @@ def test_the_table(cli):
     assert [line.split()[-1] for line in lines if " q8_0 " in line] == [str(nbytes)]
 
 
+def test_errors_are_near_those_that_verify_measures_and_the_usual_types_are_marked():
+    source = saved({f"{number}.weight": seeded(64, 256, seed=number).half() for number in range(3)})
+    sizes = {(size["type"], size["format"]): size for size in convert.inspect(source, sizes=True)["sizes"]}
+    for name, format in [("bf16", "GGUF"), ("q8_0", "GGUF"), ("q4_k_m", "GGUF"), ("int8_convrot", "safetensors")]:
+        (output,) = convert.convert(source, f"{name}.{format.lower()}", type=name).files
+        assert sizes[name, format]["rmse"] == pytest.approx(convert.verify(source, output)["overall_rmse"], rel=0.1)
+    marked = {name for (name, _), size in sizes.items() if size["recommended"]}
+    assert {"q8_0", "q4_k_m"} <= marked and marked.isdisjoint({"f16", "f32", "q4_0", "w4a4"})
+
+
 def test_a_format_that_cannot_hold_it_says_why(cli):
     source = saved({"a": torch.ones(2, dtype=torch.complex64)})
     sizes = json.loads(cli("inspect", source, "--sizes", "--json").out)["sizes"]
