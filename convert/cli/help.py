@@ -15,7 +15,7 @@ _FEW = 12  # options, which need no sections
 
 _WHICH_TYPE = (
     ("f16, bf16", "Half the size of F32, for any program. bf16 if the model was trained in it."),
-    ("int8_convrot", "Half of F16, in safetensors that ComfyUI loads with no plugin."),
+    ("int8_convrot", "Linear layers at half of F16, for ComfyUI with no plugin. From F32, add --other-type f16."),
     ("q8_0", "GGUF at half of F16. The closest to the original."),
     ("q4_k_m", "GGUF at a third of F16. Start here if memory is short."),
     ("q5_k_m, q6_k", "Between those two. Below q4, expect a visible loss."),
@@ -36,7 +36,17 @@ def _aliases(name: str) -> tuple[str, ...]:
 
 
 class SectionedCommand(TyperCommand):
+    _is_bare = False  # run with no arguments, when the examples should stay on the screen
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        self._is_bare = not args
+        return super().parse_args(ctx, args)
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
+        if self._is_bare:
+            formatter.write_paragraph()
+            formatter.write_text(f"`{ctx.command_path} --help` lists the options, and says which type to choose.")
+            return
         parameters = self.get_params(ctx)
         if len(parameters) <= _FEW:
             super().format_options(ctx, formatter)

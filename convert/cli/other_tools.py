@@ -10,11 +10,12 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from convert.cli import suggestions
+from convert.cli import suggestions, terminal
 from convert.cli.flags import flags_of
 from convert.mixes import REQUESTS, parse_type
 from convert.options import OPTIONS
 from readers.errors import UsageError
+from readers.text import quoted
 
 Flags: TypeAlias = Mapping[str, bool]  # a command's own, and whether each takes a value
 
@@ -145,12 +146,20 @@ def first_word_settled(arguments: list[str], commands: Collection[str]) -> list[
     return arguments
 
 
+def _warn_of_several_types(words: list[_Word]) -> None:
+    types = [word.value for word in words if word.flag in ("--type", "--dtype") and word.value]
+    if len(set(types)) > 1:
+        ladder = f"convert ladder IN --out-dir DIR --types {quoted(','.join(dict.fromkeys(types)))}"
+        terminal.warn([f"only the last --type counts, {types[-1]}; for a file of each, use `{ladder}`"])
+
+
 def _rewritten(arguments: list[str], command: str | None, flags: Flags) -> list[str]:
     """`arguments` are those after the command's name, and `command` is None for a conversion."""
     foreign = _foreign_flags(flags, command)
     typed = _words(arguments, {**foreign, **flags}, flags)
     words = [word if word.flag in flags else _ours(word, command) for word in typed]
     paths, more = _paths(words, command)
+    _warn_of_several_types(words)
     result: list[str] = []
     for flag, value in words + more:
         if flag is None or flag not in flags:
