@@ -22,6 +22,7 @@ __all__ = [
     "TensorError",
     "TensorStorage",
     "UsageError",
+    "batch",
     "convert",
     "diff",
     "flatten",
@@ -33,7 +34,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from convert.api import Checkpoint, convert, diff, inspect, load, open, verify
+    from convert.api import Checkpoint, batch, convert, diff, inspect, load, open, verify
     from convert.nesting import flatten, unflatten
     from convert.report import Report
     from readers.contents import Reader

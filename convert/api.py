@@ -15,9 +15,9 @@ from convert.planning import inputs, layout, naming
 from convert.remarks import cautions
 from convert.report import Report
 from convert.views.plain import plain
-from readers.blobs.remote.links import concealed
+from readers.blobs.remote.links import concealed, local_path
 from readers.blobs.session import Session
-from readers.errors import blame
+from readers.errors import UsageError, blame
 from readers.monitor import Monitor, Progress, Watch
 from readers.structure import saved_object
 from readers.tensors.tensor import TensorStorage
@@ -67,15 +67,50 @@ def convert(
 
 
 @_with_keywords
-def inspect(source: PathLike, *, monitor: Monitor | None = None, **options: Unpack[keywords.Reading]) -> dict[str, Any]:
+def batch(
+    sources: PathLike | Iterable[PathLike],
+    out_dir: PathLike,
+    *,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    monitor: Monitor | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[keywords.Converting],
+) -> dict[str, Any]:
+    """Convert every model in some files and folders: what the command prints under `--json`.
+
+    A model that fails makes `["ok"]` false. What stops the whole batch raises a `ConvertError`.
+    """
+    from convert.batches.run import run_batch
+
+    if jobs is not None and jobs < 1:
+        raise UsageError(f"jobs takes a number from 1 up, not {jobs}")
+    each = [sources] if isinstance(sources, str | os.PathLike) else sources
+    # Each model parses the options anew, and an iterator would be spent after the first.
+    typed = {name: list(value) if isinstance(value, Iterator) else value for name, value in options.items()}
+    with Watch(monitor, progress):
+        return dict(
+            plain(run_batch(list(map(concealed, each)), local_path(os.fspath(out_dir)), typed, jobs, scheduler))
+        )
+
+
+@_with_keywords
+def inspect(
+    source: PathLike, *, sizes: bool = False, monitor: Monitor | None = None, **options: Unpack[keywords.Reading]
+) -> dict[str, Any]:
     """What a checkpoint holds, without reading its weights: what the command prints under `--json`.
 
-    Raises `InputError`, `TensorError` or `UsageError`.
+    `sizes` gives the output's size and error at each type instead. Raises `InputError`, `TensorError` or `UsageError`.
     """
-    from convert.views.overview import overview
+    from convert.views import overview
+    from convert.views import sizes as view
 
     with Watch(monitor):
-        return dict(plain(overview(concealed(source), Options.parse(options), True)))
+        if not sizes:
+            return dict(plain(overview.overview(concealed(source), Options.parse(options), True)))
+        found, warnings = view.sizes(concealed(source), Options.parse(options))
+    _warn(warnings, stacklevel=4)
+    return {"source": concealed(source), "sizes": plain(found)}
 
 
 @_with_keywords

@@ -1,7 +1,9 @@
 """Finding the models in folders, and the place of each in a mirror of those folders."""
 
+import itertools
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +18,9 @@ from readers.errors import ConvertError, InputError
 from readers.formats import plain_pickle
 from readers.opening import detect, distributed, paths, shards
 from readers.opening.paths import pipeline_folders
+from writers.disk import folded
 from writers.formats.format import Format
+from writers.formats.safetensors_file import index_path
 
 # Beside every model that transformers' Trainer saves, and never with weights in them.
 _TRAINER_STATE = ("training_args.bin", "scheduler.pt")
@@ -34,6 +38,38 @@ class FoundModel:
 
     def output(self, folder: Path, format: Format) -> Path:
         return folder / self.stem.parent / f"{self.stem.name}{format.suffixes[0]}"
+
+    def is_at(self, place: Path) -> bool:
+        return os.path.realpath(self.source) in (os.path.realpath(place), os.path.realpath(index_path(place)))
+
+
+def _suffix_of(model: FoundModel) -> str:
+    if os.path.isdir(model.source):
+        return "folder"
+    names = (file.name for file in model.files if not paths.INDEX.search(file.name))
+    return Path(next(names, "")).suffix[1:].lower() or "file"
+
+
+def outputs_of(models: Sequence[FoundModel], mirror: Path, format: Format) -> dict[FoundModel, Path]:
+    """`model.ckpt` beside `model.safetensors` gives `model-ckpt`. Namesakes from different folders still clash."""
+    outputs = {model: model.output(mirror, format) for model in models}
+    elsewhere = {model: place for model, place in outputs.items() if not model.is_at(place)}
+    taken = set(map(folded, elsewhere.values()))
+    namesakes: dict[tuple[str, str], list[FoundModel]] = defaultdict(list)
+    for model, place in elsewhere.items():
+        namesakes[os.path.dirname(model.source), folded(place)].append(model)
+    for group in namesakes.values():
+        # Workflows and previews go by the name of the file that programs load today.
+        group.sort(
+            key=lambda model: (f".{_suffix_of(model)}" not in format.suffixes, _suffix_of(model) != "safetensors")
+        )
+        for model in group[1:]:
+            stem = f"{outputs[model].stem}-{_suffix_of(model)}"
+            names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+            free = (place for place in map(outputs[model].with_stem, names) if folded(place) not in taken)
+            outputs[model] = next(free)
+            taken.add(folded(outputs[model]))
+    return outputs
 
 
 def _file(path: Place, inside: Path) -> FoundModel:

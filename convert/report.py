@@ -68,6 +68,7 @@ class Report:
     loads_in: list[LoadsIn] = field(default_factory=list)
     folder: str | None = None  # where the output is a model folder
     files_left_behind: list[FileLeftBehind] = field(default_factory=list)
+    source_tensors: int = 0  # how many of the source's were taken
 
 
 def left_behind(left: LeftOut, label: str = "") -> LeftBehind:

@@ -11,7 +11,7 @@ from convert.checking.files import Verdict, verify_file, verify_pair
 from convert.folders import survey
 from convert.folders.plan import MARK, plan_folder
 from convert.folders.source import Name, SourceFolder, is_model_folder
-from convert.mirror import find_model_folders, find_models
+from convert.mirror import find_model_folders, find_models, outputs_of
 from convert.models.tied_names import Tied
 from convert.options import Options
 from convert.planning import tied
@@ -113,10 +113,11 @@ def _of_mirror_of_files(source: str, mirror: Path, options: Options) -> Iterator
     models = find_models([source], mirror)
     if not models:
         raise InputError("no checkpoints were found there", path=source)
+    by_format = [outputs_of(models, mirror, format) for format in FORMATS]
     for model in models:
         if model.failure:
             raise InputError(model.failure, path=source)
-        places = [place for format in FORMATS if files_at(place := model.output(mirror, format), sharded=False)]
+        places = [outputs[model] for outputs in by_format if files_at(outputs[model], sharded=False)]
         if not places and len(models) == 1 and paths.models_in(mirror):
             places = [mirror]  # one model, in a folder of its own
         if not places:

@@ -42,7 +42,7 @@ def convert(
     ] = False,
     **typed: Any,
 ) -> None:
-    """Convert a checkpoint to safetensors or GGUF, with no torch and without running its pickle.
+    """Convert a checkpoint to safetensors or GGUF, without running its pickle.
 
     \b
     Examples:
@@ -81,7 +81,9 @@ def inspect(
     source: Annotated[list[str], typer.Argument(metavar="IN...", help=_IN, show_default=False)],
     tensors: Annotated[bool, typer.Option("--tensors", help="List each tensor, unfolded.")] = False,
     tree: Annotated[bool, typer.Option("--tree", help="Show the saved nesting and its plain values.")] = False,
-    sizes: Annotated[bool, typer.Option("--sizes", help="Show the output's size at each type instead.")] = False,
+    sizes: Annotated[
+        bool, typer.Option("--sizes", help="Show the output's size and error at each type instead.")
+    ] = False,
     **typed: Any,
 ) -> None:
     """Show what a checkpoint holds, without reading its weights. Several, or a folder of them, get a line each.
@@ -95,7 +97,8 @@ def inspect(
 
         if len(source) > 1:
             raise UsageError("--sizes takes one model at a time")
-        found, warnings = view.sizes(source[0], Options.parse(typed))
+        with progress.shown({"progress": None}):
+            found, warnings = view.sizes(source[0], Options.parse(typed))
         if typed["json"]:
             terminal.json_result({"source": source[0], "sizes": found})
         else:
@@ -256,22 +259,27 @@ def batch(
 ) -> None:
     """Convert every model in some files and folders. Outputs that are up to date are skipped.
 
-    Example: convert batch models --out-dir small --to gguf --type q8_0
+    \b
+    Examples:
+      convert batch models --out-dir small --to gguf --type q8_0
+      convert batch old -o tidy --to safetensors -t f16 --no-widen --drop-ema
     """
-    from convert.batch.agenda import is_from_a_model_folder
-    from convert.batch.run import run_batch
-    from convert.cli import results
+    from convert.batches.agenda import is_from_a_model_folder
+    from convert.batches.run import run_batch
+    from convert.cli import batch_summary
 
     with progress.shown(typed):
-        outcomes = run_batch(sources, local_path(out_dir), typed, jobs, scheduler)
-    ok = all(outcome.status != "failed" for outcome in outcomes)
+        found = run_batch(sources, local_path(out_dir), typed, jobs, scheduler)
     if typed["json"]:
-        terminal.json_result({"ok": ok, "results": outcomes})
-    show_table = terminal.result if typed["dry_run"] and not typed["json"] else terminal.say
-    if Options.parse(typed).to == "safetensors" and not typed["quiet"] and any(map(is_from_a_model_folder, outcomes)):
+        terminal.json_result(found)
+    show, stream = (
+        (terminal.result, sys.stdout) if typed["dry_run"] and not typed["json"] else (terminal.say, sys.stderr)
+    )
+    is_told = Options.parse(typed).to == "safetensors" and not typed["quiet"]
+    if is_told and any(map(is_from_a_model_folder, found.results)):
         terminal.say(["note: this writes only the weights; --to folder writes folders that from_pretrained loads"])
-    show_table(results.batch(outcomes, typed["quiet"]))
-    raise typer.Exit(int(not ok))
+    show(batch_summary.problems(found) if typed["quiet"] else batch_summary.lines(found, stream.isatty()))
+    raise typer.Exit(int(not found.ok))
 
 
 SUBCOMMANDS: dict[str, Callable[..., None]] = {

@@ -1,9 +1,8 @@
-"""The results of `verify` and `batch`, in words."""
+"""The results of `verify`, in words."""
 
 from collections import Counter
 from collections.abc import Iterator
 
-from convert.batch.task import Outcome
 from convert.checking.files import Verdict
 from convert.views.listing import table
 from readers.text import counted, listed, size_text
@@ -51,18 +50,3 @@ def verdict(found: Verdict, brief: bool = False) -> Iterator[str]:
         detail += f"; overall relative RMSE {found.overall_rmse:.4g}" if found.overall_rmse else ""
     names = f"{found.output} against {found.source}" if found.output else found.source
     yield f"OK: {names}: {detail}" if found.ok else f"FAILED: {names}: {counted(len(problems), 'problem')}"
-
-
-def batch(outcomes: list[Outcome], quiet: bool) -> Iterator[str]:
-    shown = [outcome for outcome in outcomes if not quiet or outcome.status == "failed"]
-    rows = [
-        (o.status, o.source, " ".join(o.reason.split("\n")) or f"{o.output} ({size_text(o.nbytes)})") for o in shown
-    ]
-    yield from table(rows, "<<<", widest=50)
-    yield from (f"warning: {outcome.source}: {text}" for outcome in outcomes for text in outcome.warnings)
-    if not quiet:
-        counts = Counter(outcome.status for outcome in outcomes)
-        first = "planned" if counts["planned"] else "converted"
-        tally = ", ".join(f"{counts[status]:,} {status}" for status in (first, "skipped", "failed"))
-        total = size_text(sum(outcome.nbytes for outcome in outcomes))
-        yield f"{tally}; {total} {'to write' if counts['planned'] else 'written'}"

@@ -63,7 +63,7 @@ def conversion(report: Report) -> Iterator[str]:
     if report.model or report.target != NONE.name:
         yield from (line for line in map(verdict_line, report.loads_in) if line not in report.warnings)
     under = f" under '{report.key}'" if report.key else ""
-    yield f"took {counted(len(report.tensors), 'tensor')}{under} from {report.source} ({report.source_format})"
+    yield f"took {counted(report.source_tensors, 'tensor')}{under} from {report.source} ({report.source_format})"
     counts, sizes = Counter(tensor.type for tensor in report.tensors), Counter[str]()
     for tensor in report.tensors:
         sizes[tensor.type] += tensor.nbytes

@@ -38,6 +38,14 @@ def _output(plan: Plan, paths: list[Path]) -> ModelFile | None:
     return ModelFile(paths[-1], plan.format, plan.model, draft, plan.metadata, len(paths) > 1, plan.lacks)
 
 
+def _taken(plan: Plan, options: Options) -> int:
+    """Fusing, splitting and packing make the output's count another."""
+    planned = {entry.planned.weight: entry.planned for entry in plan.entries}.values()
+    origins = (each.weight.origins if each.loses_its_scheme else each.weight.inputs for each in planned)
+    joined = {*options.joined.values(), options.tokenizer} - {plan.source}
+    return len({(origin.path, origin.name) for each in origins for origin in each if origin.path not in joined})
+
+
 def _of_part(part: Part, session: Session) -> Report:
     plan, options, files = part.plan, part.options, part.files
     selection = plan.opened.selection
@@ -64,6 +72,7 @@ def _of_part(part: Part, session: Session) -> Report:
         verified=options.verify and not options.dry_run,
         seconds=0,
         loads_in=loads_in,
+        source_tensors=_taken(plan, options),
     )
 
 
@@ -93,6 +102,7 @@ def _of_folder(plan: OutputPlan, reports: list[Report], options: Options) -> Rep
         tensors=[tensor for report in reports for tensor in report.tensors],
         left_behind=[left for report in reports for left in report.left_behind],
         files_left_behind=plan.left,
+        source_tensors=sum(report.source_tensors for report in reports),
         notes=_merged(plan.parts, [report.notes for report in reports]) + plan.notes,
         warnings=_merged(plan.parts, [report.warnings for report in reports]) + plan.warnings + about_its_name,
         model=largest.model if len({part.path.parent for part in plan.parts}) == 1 else None,

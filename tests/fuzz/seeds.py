@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 import torch.distributed.checkpoint as dcp
 
-from convert.batch import stamp
+from convert.batches import stamp
 from readers.schemes.markers import MARKERS
 from tests.readers.samples import make_samples
 from tests.support import Reduced, elsewhere, saved, seeded

@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx2
 
 import convert
-from convert.batch import stamp
+from convert.batches import stamp
 from convert.options import Options
 from convert.views import overview
 from readers.blobs.remote import file, hub, network, remote

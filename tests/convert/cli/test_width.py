@@ -13,14 +13,14 @@ from hypothesis import strategies as st
 from convert.cli.wrapping import fitted
 from convert.views.listing import table
 from tests import diffusers_models
-from tests.support import saved, spawn
+from tests.support import saved, seeded, spawn
 
 WORDS = st.text("abc", min_size=1, max_size=12)
 NAMES = st.lists(WORDS, min_size=1, max_size=12).map(".".join)
 PROSE = st.lists(WORDS, min_size=1, max_size=30).map(" ".join)
 
 
-def at_80_columns(*arguments):
+def at_80_columns(*arguments, status=0):
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 80))
     process, shown = spawn(*arguments, stdout=theirs, stderr=theirs), b""
@@ -29,7 +29,7 @@ def at_80_columns(*arguments):
         while data := os.read(ours, 4096):
             shown += data
     os.close(ours)
-    assert process.wait() == 0
+    assert process.wait() == status
     return [line.rpartition("\r")[2] for line in shown.decode().split("\r\n")]
 
 
@@ -62,6 +62,19 @@ def test_a_terminal_gets_one_screen_and_a_pipe_gets_plain_lines(cli, command):
     lines = at_80_columns(*command.split())
     assert max(map(len, lines)) <= 80 and len(lines) < len(weights) / 4
     assert max(map(len, cli(*command.split()).out.splitlines())) > 80
+
+
+def test_a_batch_takes_a_line_for_each_model_and_breaks_no_name():
+    names = [f"realistic-vision-v{number}.1-inpainting-pruned.ckpt" for number in range(3)]
+    for name in names:
+        saved({"w": seeded(2)}, f"downloads/stable-diffusion/{name}")
+    lines = at_80_columns("batch", "downloads", "-o", "tidy", "--to", "safetensors", "--dry-run")
+    assert [line.split()[-1] for line in lines[1:4]] == names and max(map(len, lines)) <= 80
+
+
+def test_with_no_arguments_the_examples_stay_on_the_screen():
+    lines = at_80_columns(status=2)
+    assert len(lines) <= 24 and "Examples:" in "".join(lines)
 
 
 def test_several_models_get_a_line_each(cli):

@@ -6,12 +6,14 @@ import itertools
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from convert.batch.agenda import make_agenda
-from convert.batch.task import Outcome, Start, convert_one
+from convert.batches.agenda import make_agenda
+from convert.batches.keepsakes import other_files
+from convert.batches.task import Outcome, Start, convert_one
+from convert.batches.twins import same_weights
 from convert.mirror import FoundModel
 from convert.options import Options
 from readers.blobs.remote.waiting import abandoned_on
@@ -20,6 +22,18 @@ from readers.monitor import Event, report
 from writers.workers import cores
 
 _POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Results:
+    """Public, as the JSON of `convert batch`. The sizes are of the models that have an output."""
+
+    ok: bool
+    results: list[Outcome]
+    source_bytes: int
+    output_bytes: int
+    same_weights: list[list[str]]
+    other_files: list[str]
 
 
 class _Stopped(BaseException):
@@ -88,13 +102,13 @@ def run_batch(
     typed: Mapping[str, Any],
     jobs: int | None,
     scheduler: str | None,
-) -> list[Outcome]:
+) -> Results:
     options = Options.parse(typed)
     if not options.to:
         raise UsageError("a batch needs --to safetensors, --to gguf or --to folder")
-    places, refused = make_agenda(sources, folder, options)
+    places, refused, models = make_agenda(sources, folder, options)
     if scheduler:
-        from convert.batch.cluster import on_cluster
+        from convert.batches.cluster import on_cluster
 
         workers, at_once = on_cluster(scheduler, typed), jobs or len(places)
     else:
@@ -103,4 +117,12 @@ def run_batch(
         workers, at_once = _on_threads(threads, typed), threads + 1
     with workers as start:
         outcomes = _run(places, start, at_once)
-    return sorted(refused + outcomes, key=lambda outcome: outcome.source)
+    outcomes = sorted(refused + outcomes, key=lambda outcome: outcome.source)
+    return Results(
+        ok=all(outcome.status != "failed" for outcome in outcomes),
+        results=outcomes,
+        source_bytes=sum(outcome.source_bytes for outcome in outcomes),
+        output_bytes=sum(outcome.output_bytes for outcome in outcomes),
+        same_weights=same_weights((model.source for model in models), options),
+        other_files=other_files(sources, folder, models),
+    )

@@ -6,32 +6,29 @@ from os.path import realpath
 from pathlib import Path
 from typing import NamedTuple
 
-from convert.batch import stamp
-from convert.batch.task import Outcome
+from convert.batches import stamp
+from convert.batches.task import Outcome
 from convert.folders import names
 from convert.folders.plan import check_options
 from convert.folders.source import is_model_folder
-from convert.mirror import FoundModel, find_model_folders, find_models
+from convert.mirror import FoundModel, find_model_folders, find_models, outputs_of
 from convert.options import FOLDER, Options
 from readers.errors import InputError, OutputError
 from readers.text import quoted
 from writers.disk import folded
 from writers.formats.format import Format
-from writers.formats.safetensors_file import files_at, index_path
+from writers.formats.safetensors_file import files_at
 
 
 class Agenda(NamedTuple):
     places: dict[FoundModel, Path]  # the models to convert, and their outputs
     refused: list[Outcome]
+    models: list[FoundModel]  # with the refused, and without earlier outputs that lie among them
 
 
 def _resolved(place: Path) -> Path:
     """Through links to folders. A link in the output's own place is replaced, not followed."""
     return Path(realpath(place.parent), place.name)
-
-
-def _is_in_place(model: FoundModel, place: Path) -> bool:
-    return realpath(model.source) in (realpath(place), realpath(index_path(place)))
 
 
 def _refuse_shared_outputs(places: Mapping[FoundModel, Path]) -> None:
@@ -44,10 +41,10 @@ def _refuse_shared_outputs(places: Mapping[FoundModel, Path]) -> None:
         raise OutputError(cause, choices=clashes)
 
 
-def _sparing(inputs: Iterable[object], places: Mapping[FoundModel, Path], refused: list[Outcome]) -> Agenda:
+def _sparing(inputs: Iterable[object], wanted: Agenda) -> Agenda:
     """Less the models whose outputs would replace one of the inputs."""
-    agenda, real = Agenda({}, refused), {realpath(file) for file in inputs if isinstance(file, Path)}
-    for model, place in places.items():
+    agenda, real = wanted._replace(places={}), {realpath(file) for file in inputs if isinstance(file, Path)}
+    for model, place in wanted.places.items():
         if any(realpath(file) in real for file in (place, *files_at(place, sharded=False))):
             reason = f"{place} is an input, which is never replaced; choose another --out-dir"
             agenda.refused.append(Outcome(model.source, str(place), "failed", reason))
@@ -58,10 +55,10 @@ def _sparing(inputs: Iterable[object], places: Mapping[FoundModel, Path], refuse
 
 def _of_files(sources: Sequence[str], folder: Path, format: Format) -> Agenda:
     models = find_models(sources, folder)
-    found = {model: model.output(folder, format) for model in models if not model.failure}
+    found = outputs_of([model for model in models if not model.failure], folder, format)
     if not models:
         raise InputError("no checkpoints were found there", path=", ".join(sources))
-    elsewhere = {model: place for model, place in found.items() if not _is_in_place(model, place)}
+    elsewhere = {model: place for model, place in found.items() if not model.is_at(place)}
     _refuse_shared_outputs(elsewhere)
     # Where the mirror is the source folder, the walk also finds the last run's outputs.
     wanted = set(map(_resolved, elsewhere.values()))
@@ -73,7 +70,8 @@ def _of_files(sources: Sequence[str], folder: Path, format: Format) -> Agenda:
     reason = "it is in its output's place, and an input is never replaced"
     refused = [Outcome(model.source, str(place), "skipped", reason) for model, place in in_place.items()]
     refused += (Outcome(model.source, "", "failed", model.failure) for model in models if model.failure)
-    return _sparing((file for model in (*elsewhere, *in_place) for file in model.files), elsewhere, refused)
+    models = [*elsewhere, *in_place]
+    return _sparing((file for model in models for file in model.files), Agenda(elsewhere, refused, models))
 
 
 def _of_folders(sources: Sequence[str], mirror: Path) -> Agenda:
@@ -85,7 +83,7 @@ def _of_folders(sources: Sequence[str], mirror: Path) -> Agenda:
     _refuse_shared_outputs(places)
     reason = "it is in no model folder; --to safetensors converts it"
     refused = [Outcome(source, "", "skipped", reason) for source in loose]
-    return _sparing((Path(model.source) for model in folders), places, refused)
+    return _sparing((Path(model.source) for model in folders), Agenda(places, refused, folders))
 
 
 def make_agenda(sources: Sequence[str], mirror: Path, options: Options) -> Agenda:

@@ -12,7 +12,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from convert.batch import stamp
+from convert.batches import stamp
 from tests.support import assert_same, metadata_in, saved, seeded, spawn, tensors_in
 
 WEIGHTS = {"a.weight": seeded(4, 32), "b.weight": seeded(4, 32, seed=1)}
@@ -188,9 +188,9 @@ def test_names_that_a_mac_takes_for_one_share_an_output(cli, monkeypatch, names)
 
 
 def test_a_shared_output_is_reported_before_anything_starts(cli):
-    for name in ("0.pth", "a.pth", "a.ckpt"):
-        saved(WEIGHTS, f"in/{name}")
-    assert "in/a.ckpt and in/a.pth" in cli("batch", "in", "--out-dir", "out", "--to", "gguf", status=1).err
+    for name in ("cats/0.pth", "cats/a.pth", "dogs/a.ckpt"):
+        saved(WEIGHTS, name)
+    assert "cats/a.pth and dogs/a.ckpt" in cli("batch", "cats", "dogs", "-o", "out", "--to", "gguf", status=1).err
     assert not os.path.exists("out")
 
 

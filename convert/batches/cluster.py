@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from convert.batch.task import Outcome, Start, convert_one
+from convert.batches.task import Outcome, Start, convert_one
 from convert.options import OPTIONS
 from readers.blobs.remote.links import absolute
 from readers.errors import OutputError, StillRunningError, UsageError

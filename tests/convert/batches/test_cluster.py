@@ -73,6 +73,6 @@ def test_an_interruption_stops_the_workers_or_says_that_it_did_not():
         assert not os.listdir("out")
         Path("stuck").touch()
         impatient = (
-            "from convert.batch import cluster; cluster.STOP_SECONDS = 0.1; import convert.cli.main as m; m.main()"
+            "from convert.batches import cluster; cluster.STOP_SECONDS = 0.1; import convert.cli.main as m; m.main()"
         )
         assert "did not stop" in interrupted(address, command=[sys.executable, "-c", impatient])

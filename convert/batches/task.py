@@ -1,5 +1,6 @@
 """One model of a batch: converted, or skipped because its output is up to date."""
 
+import functools
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -9,8 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from convert import job
-from convert.batch import stamp
-from convert.batch.stamp import Stamp
+from convert.batches import stamp
+from convert.batches.keepsakes import reasons_to_keep
+from convert.batches.stamp import Stamp
 from convert.checking.compare import require_match
 from convert.options import FOLDER, Options
 from convert.planning.output import OutputPlan, Part
@@ -24,7 +26,11 @@ from writers.output import Destination
 
 @dataclass(frozen=True)
 class Outcome:
-    """Public, as the JSON of `convert batch`. `status` is converted, skipped, failed or, in a dry run, planned."""
+    """Public, as the JSON of `convert batch`. `status` is converted, skipped, failed or, in a dry run, planned.
+
+    `nbytes` is what this run writes. The two sizes are 0 where there is no output. `keep` says what only the source
+    has, and `replaces` what lay in the output's place.
+    """
 
     source: str
     output: str
@@ -32,6 +38,10 @@ class Outcome:
     reason: str = ""
     nbytes: int = 0
     warnings: list[str] = field(default_factory=list)
+    source_bytes: int = 0
+    output_bytes: int = 0
+    keep: list[str] = field(default_factory=list)
+    replaces: str | None = None
 
 
 # Starts a conversion from a source to a place. One that runs elsewhere need not report its progress.
@@ -88,6 +98,18 @@ def _own_files(plan: OutputPlan, earlier: list[_Earlier], stamps: list[Stamp]) -
     return own
 
 
+def _what_goes(earlier: _Earlier, wanted: Stamp) -> str | None:
+    if earlier.stamp is None:
+        return "a file that no batch wrote" if earlier.files else None
+    if not earlier.stamp.has_source_of(wanted):
+        return "the output of another source"
+    if earlier.stamp.digest == wanted.digest:
+        return None
+    if earlier.stamp.version > 1 and earlier.stamp.inputs != wanted.inputs:
+        return "an earlier output, whose inputs have changed since"
+    return "an earlier output, made with other options or by another release"
+
+
 def _is_sound(plan: OutputPlan, options: Options, session: Session) -> bool:
     """Its stamp says that this release made it, so it must have the very bytes."""
     try:
@@ -108,23 +130,29 @@ def _convert(source: str, place: str, options: Options) -> Outcome:
         stamps = [stamp.make(plan, part, options, session) for part in plan.parts]
         earlier = list(map(_earlier, plan.parts))
         found = [each.stamp for each in earlier if each.stamp and each.is_whole]
+        stamped = _stamped(plan, stamps)
+        nbytes = sum(each.nbytes for each in (stamped.weights | plan.small_files).values())
+        outcome = functools.partial(
+            Outcome, source, place, source_bytes=session.nbytes, output_bytes=nbytes, keep=reasons_to_keep(plan)
+        )
         is_current = [each.digest for each in found] == [each.digest for each in stamps]
         if is_current and all(map(os.path.exists, plan.small_files)):
             if not options.verify:
-                return Outcome(source, place, "skipped", "up to date")
+                return outcome("skipped", "up to date")
             with watching_for_zeros(plan.tensors) as about_zeros:
                 is_sound = _is_sound(_stamped(plan, found), options, session)
             if is_sound:
-                return Outcome(source, place, "skipped", "up to date, and verified", warnings=about_zeros)
+                return outcome("skipped", "up to date, and verified", warnings=about_zeros)
             warnings.append(f"the earlier {destination.path.name} failed verification")
         own = None if options.force else _own_files(plan, earlier, stamps)
         if not options.dry_run:  # to stay, or one model's failure could take it from under another
             destination.path.parent.mkdir(parents=True, exist_ok=True)
-        report = job.carry_out(_stamped(plan, stamps), options, session, lambda path: own is None or path in own)
+        report = job.carry_out(stamped, options, session, lambda path: own is None or path in own)
     warnings += report.warnings
     if report.files_left_behind:
         warnings.append(f"left behind: {listed(file.name for file in report.files_left_behind)}")
-    return Outcome(source, place, "planned" if options.dry_run else "converted", "", report.nbytes, warnings)
+    replaces = next(filter(None, map(_what_goes, earlier, stamps)), None)
+    return outcome("planned" if options.dry_run else "converted", "", report.nbytes, warnings, replaces=replaces)
 
 
 def convert_one(source: str, place: str, typed: Mapping[str, Any], monitor: Monitor) -> Outcome:
