@@ -169,14 +169,6 @@ def _scalar(weight: Weight) -> float:
     return number
 
 
-def _scale(patch: Patch, slots: Mapping[Slot, Weight], config: PeftConfig | None) -> float:
-    if Slot.SCALE in slots:
-        return _scalar(slots[Slot.SCALE])
-    if Slot.ALPHA in slots:
-        return _scalar(slots[Slot.ALPHA]) / patch.rank if patch.rank else 1.0
-    return config.scale(patch.module, patch.rank) if config else 1.0
-
-
 def _factored(module: str, slots: Mapping[Slot, Weight], config: PeftConfig | None) -> Iterator[Patch]:
     is_table = not slots.keys().isdisjoint(_OF_A_TABLE)
     is_transposed = is_table or bool(config and config.is_transposed(module))
@@ -184,14 +176,20 @@ def _factored(module: str, slots: Mapping[Slot, Weight], config: PeftConfig | No
     for kind, own in _SLOTS.items():
         if not slots.keys().isdisjoint(own):
             tensors = {slot: x for slot, x in slots.items() if slot in (*own, Slot.MAGNITUDE, Slot.ALPHA, Slot.SCALE)}
-            patch = Patch(module, kind, tensors, is_transposed=is_transposed)
-            scale = _scale(patch, slots, config)
-            yield replace(patch, scale=scale)
-            if Slot.UP_BIAS in slots:
-                yield Patch(module, PatchKind.DIFFERENCE, {Slot.DIFFERENCE: slots[Slot.UP_BIAS]}, scale, is_bias=True)
+            yield Patch(module, kind, tensors, is_transposed=is_transposed)
 
 
-def _patches(module: str, slots: Mapping[Slot, Weight], config: PeftConfig | None) -> Iterator[Patch]:
+def _scale(patch: Patch, configured: Mapping[str, float]) -> float:
+    if Slot.SCALE in patch:
+        return _scalar(patch.tensors[Slot.SCALE])
+    if Slot.ALPHA in patch:
+        return _scalar(patch.tensors[Slot.ALPHA]) / patch.rank if patch.rank else 1.0
+    return configured.get(patch.module, 1.0)
+
+
+def _patches(
+    module: str, slots: Mapping[Slot, Weight], factored: Sequence[Patch], scales: Mapping[str, float]
+) -> Iterator[Patch]:
     """Replacements go first, since the other patches were trained on top of them."""
     if set(slots) == {Slot.SCALE}:  # no factor's scale, but that of one of Flux's norms
         yield Patch(f"{module}.scale", PatchKind.REPLACEMENT, {Slot.REPLACEMENT: slots[Slot.SCALE]})
@@ -199,7 +197,11 @@ def _patches(module: str, slots: Mapping[Slot, Weight], config: PeftConfig | Non
         if slot in slots:
             is_bias = slot is Slot.BIAS_REPLACEMENT
             yield Patch(module, PatchKind.REPLACEMENT, {Slot.REPLACEMENT: slots[slot]}, is_bias=is_bias)
-    yield from _factored(module, slots, config)
+    for patch in factored:
+        scale = _scale(patch, scales)
+        yield replace(patch, scale=scale)
+        if Slot.UP_BIAS in slots:
+            yield Patch(module, PatchKind.DIFFERENCE, {Slot.DIFFERENCE: slots[Slot.UP_BIAS]}, scale, is_bias=True)
     for slot in (Slot.DIFFERENCE, Slot.BIAS_DIFFERENCE):
         if slot in slots:
             is_bias = slot is Slot.BIAS_DIFFERENCE
@@ -215,7 +217,11 @@ def read_adapter(weights: Sequence[Weight], config: PeftConfig | None) -> Adapte
             if (other := modules[module].setdefault(slot, weight)) is not weight:
                 cause = f"{other.name} has the same place, so the file holds several adapters; save one alone"
                 raise TensorError(cause, tensor=weight.name)
-    patches = [patch for module, slots in modules.items() for patch in _patches(module, slots, config)]
+    factored = {module: list(_factored(module, slots, config)) for module, slots in modules.items()}
+    scales = config.scales({module: own[0].rank for module, own in factored.items() if own}) if config else {}
+    patches = [
+        patch for module, slots in modules.items() for patch in _patches(module, slots, factored[module], scales)
+    ]
     used = {key for patch in patches for key in patch.keys}
     return Adapter(patches, [weight.name for weight in weights if weight.name not in used], config)
 

@@ -2,12 +2,14 @@
 
 import math
 import os
-import re
 import sys
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from convert.lora.keys import PEFT_PREFIX, is_pefts
+from convert.lora.patterns import first_matches
 from readers import limits
 from readers.blobs.remote import places
 from readers.blobs.session import Session
@@ -18,7 +20,7 @@ from readers.metadata import Metadata
 CONFIG_FILE = "adapter_config.json"
 HEADER_KEY = "lora_adapter_metadata"  # where diffusers keeps it, with each key behind its component's name
 _PEFT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
-_CHANGE_THE_BASE = ("pissa", "olora", "corda", "loftq")
+_MLX_FILE = "adapters.safetensors"  # beside those of earlier steps
 
 
 def _number(value: Any, name: str) -> float:
@@ -48,54 +50,69 @@ class PeftConfig:
         component = module.partition(".")[0]
         return self.settings.get(f"{component}.{name}", self.settings.get(name))
 
-    def _by_pattern(self, module: str, what: str, read: Callable[[Any, str], float], *names: str) -> float | None:
-        """The module's own `what`, or else the first of the general settings `names` that is there."""
-        patterns = self._setting(module, f"{what}_pattern")
-        for pattern, value in patterns.items() if isinstance(patterns, dict) else ():
-            if _ends_so(module, pattern):
-                return read(value, f"the {what} of {pattern}")
-        for name in names:
-            if (value := self._setting(module, name)) is not None:
-                return read(value, name)
-        return None
+    def _of_each(self, modules: Collection[str], what: str, *names: str) -> dict[str, tuple[Any, str]]:
+        """Each module's own `what`, or else the first general setting of `names`; and what to call it."""
+        by_component = defaultdict(list)
+        for module in modules:
+            component = module.partition(".")[0]
+            by_component[component if f"{component}.{what}_pattern" in self.settings else ""].append(module)
+        found = {}
+        for module in modules:
+            given = ((self._setting(module, name), name) for name in names)
+            found[module] = next((each for each in given if each[0] is not None), (None, what))
+        for own in by_component.values():
+            patterns = self._setting(own[0], f"{what}_pattern")
+            if isinstance(patterns, dict) and patterns:
+                entries = [(value, f"the {what} of {pattern}") for pattern, value in patterns.items()]
+                places = first_matches(patterns, (path for module in own for path in _paths(module)))
+                for module in own:
+                    if matched := [places[path] for path in _paths(module) if path in places]:
+                        found[module] = entries[min(matched)]
+        return found
 
-    def scale(self, module: str, own_rank: int | None) -> float:
-        """The factor of a module's patch. Its tensors may not show their `own_rank`."""
-        alpha = self._by_pattern(module, "alpha", _number, "lora_alpha", "alpha")  # LoHa's and LoKr's have the second
-        if alpha is None or not (rank := own_rank or self._by_pattern(module, "rank", _rank, "r")):
-            return 1.0
-        return alpha / (math.sqrt(rank) if self._setting(module, "use_rslora") else rank)
+    def scales(self, own_ranks: Mapping[str, int | None]) -> dict[str, float]:
+        """The factor of each module's patch. Its tensors may not show their rank."""
+        alphas = self._of_each(own_ranks, "alpha", "lora_alpha", "alpha")  # LoHa's and LoKr's have the second
+        ranks = self._of_each([module for module, rank in own_ranks.items() if not rank], "rank", "r")
+
+        def scale(module: str) -> float:
+            if alphas[module][0] is None:
+                return 1.0
+            alpha = _number(*alphas[module])
+            if not (rank := own_ranks[module] or (ranks[module][0] is not None and _rank(*ranks[module]))):
+                return 1.0
+            return alpha / (math.sqrt(rank) if self._setting(module, "use_rslora") else rank)
+
+        return {module: scale(module) for module in own_ranks}
 
     def is_transposed(self, module: str) -> bool:
         return bool(self._setting(module, "fan_in_fan_out"))
 
-    @property
-    def changed_its_base(self) -> str | None:
-        """The method by which training began by taking part of the base's weights into the adapter, if any."""
-        method = self.settings.get("init_lora_weights")
-        return method if isinstance(method, str) and method.lower().startswith(_CHANGE_THE_BASE) else None
+    def text(self, name: str) -> str:
+        """A setting, or one of `auto_mapping`, which says what the base was where no `task_type` does."""
+        mapping = self.settings.get("auto_mapping")
+        value = (mapping if isinstance(mapping, dict) and name in mapping else self.settings).get(name)
+        return value if isinstance(value, str) else ""
+
+    def names(self, name: str) -> list[str]:
+        """A setting that lists modules or parameters."""
+        value = self.settings.get(name)
+        return [each for each in value if isinstance(each, str)] if isinstance(value, list) else []
 
     @property
     def base_name(self) -> str | None:
-        mapping = self.settings.get("auto_mapping")
-        name = mapping.get("base_model_class") if isinstance(mapping, dict) else None
-        name = name or self.settings.get("base_model_name_or_path")
-        return name if isinstance(name, str) and name else None
+        return self.text("base_model_class") or self.text("base_model_name_or_path") or None
 
 
-def _ends_so(module: str, pattern: str) -> bool:
-    """PEFT takes a pattern for a regular expression, and tries it on the module's path within the model."""
-    paths = module.removeprefix("base_model.model."), module.partition(".")[2]
-    try:
-        return any(re.fullmatch(rf"(.*\.)?({pattern})", path) for path in paths)
-    except (re.error, OverflowError, RecursionError):
-        raise InputError(f"its configuration has the pattern '{pattern}', which is not valid; correct it") from None
+def _paths(module: str) -> tuple[str, ...]:
+    """A pattern is tried on the path within the model. diffusers may have put a component before that."""
+    return (module.removeprefix(PEFT_PREFIX),) if is_pefts(module) else (module, module.partition(".")[2])
 
 
 def weights_path(source: str, session: Session) -> str:
     """The LoRA's own file: a PEFT folder may hold its base model too."""
     folder = session.locate(source)
-    names = _PEFT_FILES if places.is_dir(folder) else ()
+    names = (*_PEFT_FILES, _MLX_FILE) if places.is_dir(folder) else ()
     return next((str(folder / name) for name in names if places.is_file(folder / name)), source)
 
 
@@ -109,15 +126,15 @@ def header_config(metadata: Metadata) -> PeftConfig | None:
     return PeftConfig.parse(text, f"its {HEADER_KEY}") if isinstance(text, str) else None
 
 
-def config_of(source: str, metadata: Metadata, is_pefts: bool, session: Session) -> PeftConfig | None:
-    """Its configuration. `is_pefts` says that its keys are PEFT's: any other may just share a folder with one."""
+def config_of(source: str, metadata: Metadata, has_pefts_keys: bool, session: Session) -> PeftConfig | None:
+    """Its configuration. A file without PEFT's keys may just share a folder with one."""
     with blame(source):
         if config := header_config(metadata):
             return config
     place = session.locate(source)
     is_folder = places.is_dir(place)
     path = (place if is_folder else place.parent) / CONFIG_FILE
-    if not (is_folder or is_pefts or place.name in _PEFT_FILES) or not path.is_file():
+    if not (is_folder or has_pefts_keys or place.name in _PEFT_FILES) or not path.is_file():
         return None
     file = session.open(path)
     with blame(file.name):

@@ -68,9 +68,9 @@ _REFUSED = {
     "a patch that widens its weight": re.compile(r"\.reshape_weight$"),
 }
 # PEFT saves these whole: modules that it trained in full, and the tables and biases of those that it adapts.
-_PEFT_PREFIX = "base_model.model."
+PEFT_PREFIX = "base_model.model."
 _WHOLE = re.compile(
-    rf"(?P<module>{re.escape(_PEFT_PREFIX)}.+?)(\.base_layer|\.modules_to_save{_ADAPTER})?\.(?P<leaf>weight|bias)"
+    rf"(?P<module>{re.escape(PEFT_PREFIX)}.+?)(\.base_layer|\.modules_to_save{_ADAPTER})?\.(?P<leaf>weight|bias)"
 )
 _OTHER_KEYS = tuple(pair for loras in LORAS.values() for pair in loras.other_keys)
 
@@ -111,7 +111,7 @@ _COMFYUI_ENCODER = re.compile(r"text_encoders\.(?P<name>\w+)\.transformer\.")
 _COMFYUI_NAMES = {"clip_l": "clip_l", "clip_h": "clip_l", "clip_g": "clip_g", "t5xxl": "t5xxl", "umt5xxl": "t5xxl"}
 _FLAT_PREFIX = re.compile(r"lora_unet__?|lora_transformer_|lycoris_")
 _DOTTED_PREFIX = re.compile(
-    rf"(unet\.|transformer\.)?{re.escape(_PEFT_PREFIX)}|(model\.)?diffusion_model\.|unet\.|transformer\."
+    rf"(unet\.|transformer\.)?{re.escape(PEFT_PREFIX)}|(model\.)?diffusion_model\.|unet\.|transformer\."
 )
 
 
@@ -134,4 +134,4 @@ def address_of(module: str) -> ModuleAddress:
 
 def is_pefts(module: str) -> bool:
     """Whether PEFT saved it. Such a file has its alpha only in adapter_config.json."""
-    return module.startswith(_PEFT_PREFIX)
+    return module.startswith(PEFT_PREFIX)

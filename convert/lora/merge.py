@@ -6,17 +6,14 @@ from dataclasses import dataclass, replace
 
 from convert.lora.adapter import Adapter, Patch, PatchKind, lacks_alpha
 from convert.lora.config import name_of
-from convert.lora.keys import Slot, is_pefts
+from convert.lora.keys import is_pefts
 from convert.lora.patched import Patcher
 from convert.lora.sites import PatchSite, Sites
+from convert.lora.vetting import doubtful_keys
 from convert.remarks import Caution, Note, Remark
 from convert.weights import Draft, Origin, Weight
 from readers.errors import TensorError, blame
-from readers.tensors.dtypes import DType
-from readers.tensors.rows import reshaped, rows_of, stacked
-from readers.tensors.tensor import TensorStorage
 from readers.text import counted, listed
-from writers.encodings.known import encoding_of
 from writers.encodings.products import KERNEL_PRODUCTS
 
 
@@ -38,6 +35,7 @@ class Merged:
     lora: Lora
     changed: set[Origin]
     left_over: Sequence[str]
+    doubts: Sequence[str]
 
 
 def _seems(adapter: Adapter) -> str:
@@ -64,52 +62,19 @@ def _fitted(patch: Patch, site: PatchSite, weights: Mapping[str, Weight], adapte
     )
 
 
-class _Merger:
-    def __init__(self, draft: Draft, compiled: bool) -> None:
-        self.weights = {weight.name: weight for weight in draft.weights}
-        self._compiled = compiled
-        self._patcher = Patcher(compiled)
-
-    def _as_float32(self, weight: Weight) -> TensorStorage:
-        weight.require_values("get the unquantized model to merge a LoRA into")
-        if not weight.values.dtype.is_real:
-            raise TensorError(
-                f"a LoRA cannot change {weight.values.dtype} values", path=weight.path, tensor=weight.name
-            )
-        (tensor,) = encoding_of(DType.F32).encode(weight.values, self._compiled)
-        return tensor
-
-    def apply(self, patch: Patch, site: PatchSite, strength: float) -> None:
-        before = stacked([rows_of(self._as_float32(self.weights[name]), first, length) for name, first, length in site])
-        if patch.kind is PatchKind.REPLACEMENT:
-            after = reshaped(self._as_float32(patch.tensors[Slot.REPLACEMENT]), before.shape)
-        else:
-            after = self._patcher.patched(before, patch, strength)
-        done = 0
-        for name, first, length in site:
-            weight = self.weights[name]
-            old, end = self._as_float32(weight), first + length
-            runs = [rows_of(old, 0, first), rows_of(after, done, length), rows_of(old, end, old.shape[0] - end)]
-            values = stacked([run for run in runs if run.count])
-            self.weights[name] = replace(weight, values=values, stored=None, unpatched=weight.unpatched or old)
-            done += length
-
-
 def _multiplications(lora: Lora) -> int:
     with blame(lora.path):
         return sum(math.prod(patch.shape) * (patch.rank or 1) for patch in lora.adapter.patches)
 
 
-def _merge(lora: Lora, sites: Sites, merger: _Merger, draft: Draft) -> Merged:
+def _merge(lora: Lora, sites: Sites, patcher: Patcher, weights: dict[str, Weight], draft: Draft) -> Merged:
     adapter, left_over = lora.adapter, list(lora.adapter.unknown_keys)
     changed: set[Origin] = set()
     if not any(patch.kind is not PatchKind.REPLACEMENT for patch in adapter.patches):
         raise TensorError(
             f"this is no LoRA: its names are {listed(left_over or adapter.patches[0].keys, 2)}; check --lora"
         )
-    if method := adapter.config and adapter.config.changed_its_base:
-        cause = f"it was trained on a base that {method} had changed; have PEFT save it as a plain LoRA"
-        raise TensorError(cause)
+    doubts = list(doubtful_keys(adapter.config)) if adapter.config else []
     placed = [(patch, sites.of(patch)) for patch in adapter.patches]
     if not any(site for patch, site in placed if patch.kind is not PatchKind.REPLACEMENT):
         model = f" ({draft.model})" if draft.model else ""
@@ -118,11 +83,11 @@ def _merge(lora: Lora, sites: Sites, merger: _Merger, draft: Draft) -> Merged:
         if site is None:
             left_over += patch.keys
             continue
-        patch = _fitted(patch, site, merger.weights, adapter)
+        patch = _fitted(patch, site, weights, adapter)
         if lora.strength:
-            merger.apply(patch, site, lora.strength)
-            changed.update(merger.weights[rows.name].origins[0] for rows in site)
-    return Merged(lora, changed, left_over)
+            patcher.apply(patch, lora.strength, site, weights)
+            changed.update(weights[rows.name].origins[0] for rows in site)
+    return Merged(lora, changed, left_over, doubts)
 
 
 def merge_loras(draft: Draft, loras: Sequence[Lora]) -> tuple[Draft, list[Merged]]:
@@ -130,12 +95,13 @@ def merge_loras(draft: Draft, loras: Sequence[Lora]) -> tuple[Draft, list[Merged
     if not loras:
         return draft, []
     compiled = sum(map(_multiplications, loras)) >= KERNEL_PRODUCTS
-    sites, merger, results = Sites(draft), _Merger(draft, compiled), []
-    originals = dict(merger.weights)
+    sites, patcher, results = Sites(draft), Patcher(len(loras), compiled), []
+    weights = {weight.name: weight for weight in draft.weights}
+    originals = dict(weights)
     for lora in loras:
         with blame(lora.path):
-            results.append(_merge(lora, sites, merger, draft))
-    patched = {originals[name]: weight for name, weight in merger.weights.items()}
+            results.append(_merge(lora, sites, patcher, weights, draft))
+    patched = {originals[name]: weight for name, weight in weights.items()}
     return draft.holding(patched.get(weight, weight) for weight in draft.weights), results
 
 
@@ -151,6 +117,9 @@ def about_merging(results: Sequence[Merged], final: Draft) -> Iterator[Remark]:
         if merged.left_over:
             keys = f"{counted(len(merged.left_over), 'key')} of {lora.name}"
             yield Caution(f"the model has no place for {keys}, left out: {listed(merged.left_over, 3)}")
+        if merged.doubts:
+            keys = f"{lora.name}'s configuration has {listed(merged.doubts, 4)}"
+            yield Caution(f"{keys}, which is not known to be harmless and was ignored; compare the result with PEFT's")
         if lacks_alpha(lora.adapter):
             yield Caution(
                 f"{lora.name} is PEFT's, and has no adapter_config.json beside it; alpha is taken to be the rank"

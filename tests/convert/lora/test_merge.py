@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 import convert
-from convert.lora import merge
+from convert.lora import merge, patched
 from tests import ggml_peer
 from tests.support import (
     Gguf,
@@ -174,3 +174,30 @@ def test_a_batch_notices_another_strength_or_another_lora(cli):
     saved(BASE)
     assert [status(lora()), status("./style.safetensors:1")] == ["converted", "skipped"]
     assert [status("style.safetensors:2"), status(lora(up=-UP) + ":2")] == ["converted", "converted"]
+
+
+def test_400_loras(cli):
+    cli(saved(BASE), "o.sft", *["--lora", f"{lora()}:0.0025"] * 400)
+    torch.testing.assert_close(tensors_in("o.sft")["a.weight"], BASE["a.weight"] + UP @ DOWN, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(1, 256), (8, 1)])
+def test_stacked_doras_load_their_factors_once(monkeypatch, shape):
+    loads, load = [], patched.load_delta
+    monkeypatch.setattr(patched, "load_delta", lambda *given, **named: loads.append(1) or load(*given, **named))
+    expected, magnitudes = BASE["a.weight"], seeded(*shape).abs()
+    for _ in range(12):
+        expected = expected + UP @ DOWN
+        expected = expected * magnitudes / expected.norm(dim=shape.index(1), keepdim=True)
+    found = converted(saved(BASE), lora=[lora(**{"a.dora_scale": magnitudes})] * 12)
+    torch.testing.assert_close(found["a.weight"], expected)
+    assert len(loads) == 12
+
+
+@pytest.mark.parametrize("strength", ["1e39", "3e38", "-1e300"])
+def test_a_merge_makes_no_infinities(refused, strength):
+    assert "'a.weight': merging makes it infinite" in refused(saved(BASE), "--lora", f"{lora()}:{strength}")
+
+
+def test_the_bases_own_infinities_stay():
+    assert converted(saved({"a.weight": torch.full((8, 256), torch.inf)}), lora=lora())["a.weight"].isinf().all()
