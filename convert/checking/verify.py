@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from convert.checking.expected import as_written
 from convert.checking.files import Verdict, verify_file, verify_pair
 from convert.folders import survey
-from convert.folders.plan import MARK, plan_folder
+from convert.folders.plan import MARK, WITHOUT_HEADS, plan_folder
 from convert.folders.source import Name, SourceFolder, is_model_folder
 from convert.mirror import find_model_folders, find_models, outputs_of
 from convert.models.tied_names import Tied
@@ -60,13 +60,14 @@ def _readable(files: list[Path], session: Session) -> Iterator[Contents]:
             yield contents
 
 
-def _is_our_folder(source: str, output: Path) -> bool:
-    """Whether `output` was written as a model folder, and is not just a place where converted files were put."""
+def _mark_of(source: str, output: Path) -> object:
+    """None unless `output` was written as a model folder, and is not just a place where converted files were put."""
     if not (is_model_folder(source) and os.path.isdir(output)):
-        return False
+        return None
     with Session() as session:
         weights = survey.weights_in(SourceFolder(source, output, session).sizes)
-        return any(MARK in found.metadata for each in weights for found in _readable(each.files_in(output), session))
+        files = (found for each in weights for found in _readable(each.files_in(output), session))
+        return next((found.metadata[MARK] for found in files if MARK in found.metadata), None)
 
 
 def _of_part(part: Part, asked: Options, session: Session) -> Verdict:
@@ -105,7 +106,7 @@ def _of_model_folder(source: str, output: Path, options: Options) -> list[Verdic
         return as_written(found, source) if found else None
 
     with Session(ignore_checksums=options.ignore_checksums) as session:
-        plan = plan_folder(source, output, options, session, written)
+        plan = plan_folder(source, output, options, session, written, _mark_of(source, output) != WITHOUT_HEADS)
         return [*(_of_part(part, options, session) for part in plan.parts), _of_small_files(plan, session)]
 
 
@@ -127,11 +128,11 @@ def _of_mirror_of_files(source: str, mirror: Path, options: Options) -> Iterator
 
 def _of_folders(source: str, output: Path, options: Options) -> list[Verdict]:
     """`output` is a model folder, a mirror of model folders, or a mirror of files."""
-    if _is_our_folder(source, output):
+    if _mark_of(source, output):
         return _of_model_folder(source, output, options)
     folders, loose = ([], []) if is_url(source) else find_model_folders([source], output)
     places = {model.source: output / model.stem for model in folders}
-    if not any(_is_our_folder(folder, place) for folder, place in places.items()):
+    if not any(_mark_of(folder, place) for folder, place in places.items()):
         return list(_of_mirror_of_files(source, output, options))
     verdicts: list[Verdict] = []
     for folder, place in places.items():

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from convert.models.tied_names import Tied
 from convert.planning.layout import Entry
 from readers.errors import TensorError
-from readers.schemes.settings import CONFIG_KEY
+from readers.schemes.settings import CONFIG_KEY, CONFIG_KEYS
 from readers.tensors.dtypes import DType
 
 Config: TypeAlias = dict[str, Any]
@@ -23,7 +23,7 @@ def _levels(config: Config) -> Iterator[Config]:
     """The config itself, and those of the models that it is composed of."""
     yield config
     for key, value in config.items():
-        if isinstance(value, dict) and key != CONFIG_KEY and ("model_type" in value or key.endswith("_config")):
+        if isinstance(value, dict) and key not in CONFIG_KEYS and ("model_type" in value or key.endswith("_config")):
             yield from _levels(value)
 
 
@@ -60,22 +60,27 @@ def set_dtype(config: Config, entries: Sequence[Entry]) -> str | None:
     return name if stale else None
 
 
-def drop_quantization(config: Config, entries: Sequence[Entry]) -> bool:
-    """Gives whether there was an entry for quantized layers, which have all been decoded."""
+def is_decoded(entries: Sequence[Entry]) -> bool:
+    return any(entry.planned.weight.companions and not entry.planned.is_copied for entry in entries)
+
+
+def require_all_decoded(entries: Sequence[Entry]) -> None:
     quantized = [entry.planned for entry in entries if entry.planned.weight.companions]
-    decoded = [planned for planned in quantized if not planned.is_copied]
-    levels = [level for level in _levels(config) if CONFIG_KEY in level]
-    if not decoded or not levels:
-        return False
     if kept := next((planned for planned in quantized if planned.is_copied), None):
+        decoded = next(planned for planned in quantized if not planned.is_copied)
         raise TensorError(
-            f"it would stay quantized while {decoded[0].weight.name} is decoded, which the config cannot describe; "
+            f"it would stay quantized while {decoded.weight.name} is decoded, which the config cannot describe; "
             "give one --type for the whole model, or none",
             tensor=kept.weight.source_name,
         )
-    for level in levels:
-        del level[CONFIG_KEY]
-    return True
+
+
+def drop_quantization(config: Config) -> list[str]:
+    """Gives the keys that described quantized layers."""
+    found = [(level, key) for level in _levels(config) for key in CONFIG_KEYS if key in level]
+    for level, key in found:
+        del level[key]
+    return list(dict.fromkeys(key for _, key in found))
 
 
 def is_still_quantized(config: Config) -> bool:

@@ -21,7 +21,7 @@ from convert.precision.labels import types_in
 from convert.targets.known import NONE
 from readers.blobs.session import Session
 from readers.errors import InputError, UsageError, blame
-from readers.schemes.settings import CONFIG_KEY
+from readers.schemes.settings import OWN_FILES
 from readers.text import listed
 from writers.formats.layout import Layout, copy_of, holding
 from writers.formats.safetensors_file import SAFETENSORS
@@ -29,6 +29,8 @@ from writers.output import Destination
 
 # In the metadata of a folder's weights. It tells `verify` that the small files are ours to answer for.
 MARK = "ckpt_convert.folder"
+WITHOUT_HEADS, _WITH_HEADS = "1", "2"  # its values; an earlier release left all heads behind
+_ABOUT_QUANTIZATION = (*OWN_FILES, "hf_quant_config.json")  # by these alone, vLLM takes a model for quantized
 _ONE_FILE = "for one file, pass --to safetensors or --to gguf"
 _FOR_ONE_FILE = ("all", "only", "fit", "like", "tokenizer", *JOINABLE)
 _FOR_ONE_MODEL = ("key", "ema", "lora")
@@ -94,13 +96,20 @@ def weights_and_options(source: SourceFolder, options: Options) -> dict[Weights,
     return {weights: _options_for(weights, everything, source, options) for weights in everything}
 
 
+def _about_quantization(folder: Name, source: SourceFolder) -> list[Name]:
+    return [folder / name for name in _ABOUT_QUANTIZATION if folder / name in source.sizes]
+
+
 def _true_config(name: Name, plan: Plan, source: SourceFolder) -> tuple[Layout | None, list[str], list[str]]:
     """The config, if it has to change; notes; and warnings."""
     config, entries = source.settings(name), plan.entries
     notes, warnings = [], []
-    with blame(plan.source):
-        if configs.drop_quantization(config, entries):
-            notes.append(f"{name}: {CONFIG_KEY} is removed, as its layers were decoded")
+    if configs.is_decoded(entries):
+        keys = configs.drop_quantization(config)
+        if keys or _about_quantization(name.parent, source):
+            with blame(plan.source):
+                configs.require_all_decoded(entries)
+        notes += (f"{name}: {key} is removed, as its layers were decoded" for key in keys)
     if dtype := configs.set_dtype(config, entries):
         notes.append(f"{name}: the dtype is set to {dtype}")
     if configs.is_still_quantized(config) and not all(entry.planned.is_copied for entry in entries):
@@ -123,6 +132,7 @@ def plan_folder(
     options: Options,
     session: Session,
     written: Callable[[Weights], Written | None] = lambda _: None,
+    takes_heads: bool = True,
 ) -> OutputPlan:
     source = SourceFolder(address, output, session)
     chosen = weights_and_options(source, options)
@@ -133,15 +143,24 @@ def plan_folder(
         )
         whole, index = (output / weights.folder / name for name in (weights.name.file_name, weights.name.index_name))
         part = Part(plan, own, whole, index, functools.partial(weights.files_in, output), _label(weights, everything))
-        parts[weights] = part.with_metadata({MARK: "1"})
+        parts[weights] = part
     read = {name for name in source.sizes if source.was_opened(name) and not survey.is_settings(name)}
-    copied, left, warnings = survey.rest_of(source, everything, read)
+    decoded = (weights.folder for weights, part in parts.items() if configs.is_decoded(part.plan.entries))
+    outdated = {name for folder in decoded for name in _about_quantization(folder, source)}
+    copied, heads, left, warnings = survey.rest_of(source, everything, read, outdated, takes_heads)
+    if stale := listed(str(output / name) for name in sorted(outdated) if (output / name).exists()):
+        warnings.append(f"{stale} describes quantized layers, and the new weights have none; remove it to load them")
     small_files = {output / name: copy_of(str(name), source.open(name)) for name in copied}
     notes = list(_about_options(chosen, options))
+    if heads:
+        notes.append(
+            f"copied and not converted, since a model's own code opens them by name: {listed(map(str, heads))}"
+        )
     for weights, part in parts.items():
         if weights.name.stem in (Stem.TRANSFORMERS, Stem.DIFFUSERS) and not _is_second(weights, everything):
             changed, its_notes, its_warnings = _true_config(weights.folder / CONFIG, part.plan, source)
             small_files |= {output / weights.folder / CONFIG: changed} if changed else {}
             notes += its_notes
             warnings += its_warnings
-    return OutputPlan(address, Destination(output, True), list(parts.values()), small_files, left, notes, warnings)
+    marked = [part.with_metadata({MARK: _WITH_HEADS if heads else WITHOUT_HEADS}) for part in parts.values()]
+    return OutputPlan(address, Destination(output, True), marked, small_files, left, notes, warnings)

@@ -11,6 +11,7 @@ from convert.folders import names
 from convert.folders.names import WeightsFile, WeightsName
 from convert.folders.source import CONFIG, PIPELINE_INDEX, Name, SourceFolder
 from convert.report import FileLeftBehind
+from readers.errors import InputError
 from readers.opening import paths
 from readers.text import listed, size_text
 
@@ -57,6 +58,7 @@ class Weights(NamedTuple):
 
 class Rest(NamedTuple):
     copied: list[Name]
+    heads: list[Name]  # those of them that are checkpoints
     left: list[FileLeftBehind]
     warnings: list[str]
 
@@ -95,6 +97,17 @@ def _why_left(name: Name, nbytes: int) -> str | None:
     return f"larger than {size_text(SMALL_BYTES)}" if nbytes > SMALL_BYTES else None
 
 
+def _is_head(name: Name, source: SourceFolder) -> bool:
+    """Whether it is a small checkpoint that a model's own code may open by name, and that would run no strange code."""
+    if source.sizes[name] > SMALL_BYTES or paths.INDEX.search(name.name):
+        return False
+    try:
+        contents = paths.read_path(source.address(name), source.session)
+    except InputError:
+        return False
+    return all(contents.globals.values())
+
+
 def _exports(sizes: Mapping[Name, int], weights: Collection[Weights]) -> set[Name]:
     """Subfolders such as `onnx/`, which hold the model for another runtime with its own copy of the small files."""
     ours = {folder for each in weights for folder in each.file.parents}
@@ -108,10 +121,17 @@ def _about_components(source: SourceFolder, weights: Collection[Weights]) -> Ite
             yield f"{component}/ has a config and no weights to convert, so the pipeline will not load without it"
 
 
-def rest_of(source: SourceFolder, weights: Collection[Weights], read: Collection[Name]) -> Rest:
-    """`read` are the files that the weights were taken from."""
+def rest_of(
+    source: SourceFolder,
+    weights: Collection[Weights],
+    read: Collection[Name],
+    outdated: Collection[Name],
+    takes_heads: bool,
+) -> Rest:
+    """`read` are the files that the weights were taken from, and `outdated` describe layers that were decoded."""
     exports = _exports(source.sizes, weights)
     copied: list[Name] = []
+    heads: list[Name] = []
     left: dict[tuple[str, str], int] = defaultdict(int)
     for name, nbytes in source.sizes.items():
         if folder := _training_folder(name):
@@ -120,7 +140,11 @@ def rest_of(source: SourceFolder, weights: Collection[Weights], read: Collection
             left[f"{name.parts[0]}/", _FOR_ANOTHER] += nbytes
         elif name in read:
             continue
-        elif reason := _why_left(name, nbytes):
+        elif name in outdated:
+            left[str(name), "its layers were decoded"] += nbytes
+        elif (reason := _why_left(name, nbytes)) == _UNKNOWN and takes_heads and _is_head(name, source):
+            heads.append(name)
+        elif reason:
             left[str(name), reason] += nbytes
         else:
             copied.append(name)
@@ -129,4 +153,5 @@ def rest_of(source: SourceFolder, weights: Collection[Weights], read: Collection
         warnings.append(f"not in the new folder: {listed(unknown)}; if the model needs them, convert or copy them")
     if pointers := [str(name) for name in copied if source.open(name).read(0, len(_LFS_POINTER)) == _LFS_POINTER]:
         warnings.append(f"only Git LFS pointers: {listed(pointers)}; run `git lfs pull`, and convert again")
-    return Rest(copied, [FileLeftBehind(name, nbytes, reason) for (name, reason), nbytes in left.items()], warnings)
+    left_behind = [FileLeftBehind(name, nbytes, reason) for (name, reason), nbytes in left.items()]
+    return Rest(copied + heads, heads, left_behind, warnings)

@@ -17,6 +17,7 @@ from readers.tensors.dtypes import DType
 from readers.tensors.tensor import TensorStorage
 
 CONFIG_KEY = "quantization_config"
+CONFIG_KEYS = (CONFIG_KEY, "compression_config")  # compressed-tensors began with the second
 OWN_FILES = ("quantize_config.json", "quant_config.json")  # GPTQ's and AWQ's, which say nothing else
 LABEL_BYTES = 1 << 16
 _DIFFUSION_PREFIX = "model.diffusion_model."
@@ -62,7 +63,7 @@ def _configs_beside(path: Place) -> list[dict[str, Any]]:
     folder = path if places.is_dir(path) else path.parent
     model = _object_in(folder / "config.json")
     parts = (model, *objects_among(model))  # a model of several has a configuration for each
-    found = [part[key] for part in parts for key in (CONFIG_KEY, "compression_config") if part.get(key)]
+    found = [part[key] for part in parts for key in CONFIG_KEYS if part.get(key)]
     require(all(isinstance(each, dict) for each in found), f"the {CONFIG_KEY} in config.json is no JSON object")
     return [*found, *(_object_in(folder / name) for name in OWN_FILES)]
 

@@ -12,7 +12,7 @@ from convert.folders.plan import check_options
 from convert.mixes import TypeRequest
 from convert.options import Options
 from tests.convert.folders.samples import model_folder, snapshot
-from tests.support import assert_same, flip, raw, saved, seeded, tensors_in
+from tests.support import Reduced, assert_same, flip, raw, saved, seeded, tensors_in
 from writers.encodings.known import BY_SCHEME
 
 WRITTEN = ["config.json", "model.safetensors", "vocab.txt"]
@@ -73,6 +73,35 @@ def test_the_quantization_entry_goes_only_with_all_its_layers(cli):
     assert json.loads(Path("decoded/config.json").read_text()) == {"model_type": "bert", "torch_dtype": "float16"}
     assert torch.equal(tensors_in("decoded/model.safetensors")["a.weight"], codes.half() * 2)
     assert "config cannot describe" in cli("old", "mixed", "--tensor-type-rules", "^a=f16", status=1).err
+
+
+@pytest.mark.parametrize("name", ["quantize_config.json", "quant_config.json", "hf_quant_config.json"])
+def test_a_quantizers_own_file_goes_with_its_layers(cli, name):
+    codes, scale = seeded(8, 32).to(torch.float8_e4m3fn), torch.tensor(2.0)
+    Path(model_folder(compression_config={"quant_method": "fp8"}), name).write_text('{"bits": 8}')
+    saved({"a.weight": codes, "a.weight_scale": scale}, "old/pytorch_model.bin")
+    cli("old", "kept")
+    assert f"left behind: {name}" in cli("old", "decoded", "--type", "f16").err
+    assert name in snapshot("kept") and sorted(snapshot("decoded")) == WRITTEN
+    assert "compression_config" not in Path("decoded/config.json").read_text()
+    cli("verify", "old", "decoded")
+    assert "remove it" in cli("old", "kept", "--type", "f16", "--force").err
+
+
+def test_small_heads_are_copied_unless_they_would_run_code(cli):
+    heads = ["colbert_linear.pt", "heads/value.bin"]
+    model_folder()
+    cli("old", "earlier")
+    for name in heads:
+        saved(torch.nn.Linear(32, 8).state_dict(), f"old/{name}")
+    saved({"weight": seeded(2), "hook": Reduced(os.getcwd, ())}, "old/hooked.pt")
+    report = convert.convert("old", "new")
+    assert all(snapshot("new")[name] == snapshot("old")[name] for name in heads)
+    assert [file.name for file in report.files_left_behind] == ["hooked.pt"] and "hooked.pt" in report.warnings[0]
+    for folder in ("new", "earlier"):
+        cli("verify", "old", folder)
+    os.remove("new/colbert_linear.pt")
+    cli("verify", "old", "new", status=1)
 
 
 @pytest.mark.parametrize("encoding", BY_SCHEME.values(), ids=lambda encoding: encoding.name)
