@@ -1,6 +1,7 @@
 """Everything that reaches the terminal goes through here, with control characters escaped."""
 
 import dataclasses
+import errno
 import json
 import os
 import sys
@@ -13,6 +14,7 @@ from readers.errors import OutputError
 from readers.text import printable
 
 _JSON_ITEMS = 1000
+_CLOSED_PIPE = (errno.EPIPE, errno.EINVAL) if sys.platform == "win32" else (errno.EPIPE, errno.ESHUTDOWN)
 
 
 def write(stream: TextIO, pieces: Iterable[str], end: str = "\n") -> None:
@@ -23,14 +25,22 @@ def write(stream: TextIO, pieces: Iterable[str], end: str = "\n") -> None:
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python tries again as it exits
         # Where nobody listens, as after `| head`, the exit status still tells the result.
-        if stream is sys.stdout and not isinstance(error, BrokenPipeError):
+        if stream is sys.stdout and error.errno not in _CLOSED_PIPE:
             raise OutputError(f"standard output cannot be written ({error.strerror}); send it elsewhere") from None
+
+
+def _columns(stream: TextIO) -> int:
+    """0 for what is no terminal."""
+    try:
+        return os.get_terminal_size(stream.fileno()).columns if stream.isatty() else 0
+    except OSError:  # Windows calls NUL a terminal
+        return 0
 
 
 def _shown(stream: TextIO, lines: Iterable[str]) -> None:
     """Pipes get each line as it is."""
     lines = (line if line.isprintable() else printable(line) for line in lines)
-    if stream.isatty() and (columns := os.get_terminal_size(stream.fileno()).columns):
+    if columns := _columns(stream):
         lines = fitted(lines, columns)
     write(stream, lines)
 
