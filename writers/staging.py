@@ -15,6 +15,8 @@ from readers.errors import OutputError
 if sys.platform != "win32":
     import fcntl
 
+_STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+
 
 class BusyError(OutputError):
     """Another process is writing the output."""
@@ -48,7 +50,7 @@ def signals_held() -> Iterator[None]:
     caught: list[int] = []
     previous: dict[int, Any] = {}
     if threading.current_thread() is threading.main_thread():
-        for number in (getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)):
+        for number in _STOPS:
             if signal.getsignal(number) not in (None, signal.SIG_IGN):
                 previous[number] = signal.signal(number, lambda received, _: caught.append(received))
     try:

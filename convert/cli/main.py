@@ -113,7 +113,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(250_000)  # imports and plans make many objects, and almost no garbage
     _prepare_streams()
-    for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
+    for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)):
         if signal.getsignal(number) is signal.SIG_DFL:  # nohup's choice stands
             signal.signal(number, _interrupt)
     name = "ckpt-convert" if os.path.basename(sys.argv[0]).startswith("ckpt-convert") else "convert"
