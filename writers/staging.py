@@ -68,10 +68,17 @@ def mark_of(file: Path) -> list[int]:
     return [status.st_size, int(status.st_mtime) // 2]
 
 
+def _flush(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # whose fsync stops at the drive's own cache
+        with contextlib.suppress(OSError):  # a network file system
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+
 def flush_file(path: Path) -> None:
     with open(path, "r+b") as file:
         try:
-            os.fsync(file.fileno())
+            _flush(file.fileno())
         except OSError as error:
             if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # a file system with nothing to flush
                 raise
@@ -82,7 +89,7 @@ def flush_folder(folder: Path) -> None:
     with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            _flush(descriptor)
         finally:
             os.close(descriptor)
 
