@@ -20,6 +20,7 @@ from writers.formats.layout import Layout, holding, utf8_name
 
 # By these a batch knows its own output, whichever of its shards are lost.
 ON_EVERY_SHARD = STAMP, SMALL_FILES = "ckpt_convert.stamp", "ckpt_convert.files"
+_NUMBERING = re.compile(r"-\d{5}-of-\d{5}(?=\.\w+$)")
 
 
 def _text(value: Any) -> str:
@@ -71,8 +72,9 @@ def files_at(path: Path, sharded: bool) -> list[Path]:
     """The files of an earlier output at `path`: an index, the whole file, and shards, which a loader opens last."""
     found = [old for old in (index_path(path), path) if os.path.lexists(old)]
     if (sharded or index_path(path) in found) and os.path.isdir(path.parent):
-        shard = re.compile(rf"{re.escape(path.stem)}-\d{{5}}-of-\d{{5}}{re.escape(path.suffix)}")
-        found += map(path.with_name, sorted(filter(shard.fullmatch, os.listdir(path.parent))))
+        # The disk says which of them are ours: it may ignore case, or the form of an accent.
+        numberings = {numbering[0] for name in os.listdir(path.parent) if (numbering := _NUMBERING.search(name))}
+        found += filter(os.path.lexists, (path.with_stem(path.stem + numbering) for numbering in sorted(numberings)))
     return found
 
 
