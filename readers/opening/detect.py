@@ -146,7 +146,8 @@ def find_member(file: Blob, pattern: str, first: bool = False) -> tuple[Mapping[
     members = archives.members_of(unwrapped(file))
     if members is None:
         raise InputError(f"not a zip or tar archive, so it has no member '{pattern}'")
-    pattern = pattern.removeprefix("./")
+    if pattern not in members:
+        pattern = pattern.replace("\\", "/").removeprefix("./")
     names = [pattern] if pattern in members else [n for n in members if fnmatch.fnmatchcase(n, pattern)]
     if len(names) > 1 and not first:
         names = _checkpoint_names({name: members[name] for name in names}) or names
