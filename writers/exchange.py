@@ -7,6 +7,7 @@ stands over its whole set. A journal lists both, so that `settle` can undo an ex
 
 import contextlib
 import hashlib
+import itertools
 import json
 import os
 import shutil
@@ -16,6 +17,7 @@ from pathlib import Path
 
 from readers.errors import InputError, OutputError
 from readers.opening.shards import inside_folder
+from writers.in_use import patiently
 from writers.staging import BusyError, flush_file, flush_folder, locked, mark_of, signals_held
 
 _NEW, _OLD, _JOURNAL = "new", "old", "journal"
@@ -24,7 +26,7 @@ _NEW, _OLD, _JOURNAL = "new", "old", "journal"
 def _move(file: Path, place: Path) -> None:
     if not place.parent.is_dir():
         place.parent.mkdir(parents=True)
-    file.replace(place)
+    patiently(lambda: file.replace(place))
 
 
 def _leaving_order(file: Path) -> tuple[bool, bool]:
@@ -98,6 +100,16 @@ class Exchange:
             barrier()
         _move(self.staged(new[-1]), new[-1])
         barrier()
+
+    def rescue(self) -> Path | None:
+        """After a commit that failed: puts the old files back, and gives the folder that now holds the new ones."""
+        names = (f"{self.anchor.name}.new{number if number > 1 else ''}" for number in itertools.count(1))
+        folder = next(itertools.filterfalse(os.path.lexists, map(self.anchor.with_name, names)))
+        with signals_held(), contextlib.suppress(OSError):
+            if self._undo() is None:
+                _move(self.work / _NEW, folder)
+                return folder
+        return None
 
     def _write_journal(self, new: list[Path], old: list[Path]) -> None:
         def name(path: Path) -> str:

@@ -11,7 +11,7 @@ from readers.address_space import spare_bytes
 from readers.blobs.spill import Room
 from readers.errors import OutputError, blame
 from readers.text import counted, size_text
-from writers import disk, stream
+from writers import disk, in_use, stream
 from writers.exchange import Exchange
 from writers.formats.layout import Layout
 from writers.staging import flush_file, inherit_access, signals_held
@@ -112,6 +112,8 @@ def _changes(output: Output) -> tuple[dict[Path, Layout], list[Path]]:
 def rehearse(output: Output) -> tuple[dict[Path, Layout], list[Path]]:
     """Raises what would stop `write` before it began. Gives the files to write, and those that they replace."""
     new, old = _changes(output)
+    for path in filter(os.path.exists, old):
+        in_use.refuse(path)
     with blame(str(output.destination.path)):
         disk.require_space(output.destination.folder, sum(each.nbytes for each in new.values()), output.temporary)
     return new, old
@@ -133,7 +135,8 @@ def _require_sound(file: Path, layout: Layout, name: Path) -> None:
 def _commit(output: Output, exchange: Exchange, staged: Mapping[Path, Path]) -> None:
     destination = output.destination
     if destination.is_folder and exchange.anchor == destination.path:
-        exchange.staged(destination.path).rename(destination.path)  # which fails if files have appeared there
+        # This fails if files have appeared there.
+        in_use.patiently(lambda: exchange.staged(destination.path).rename(destination.path))
         return
     new, old = _changes(output)
     if new.keys() != staged.keys():
@@ -143,6 +146,18 @@ def _commit(output: Output, exchange: Exchange, staged: Mapping[Path, Path]) -> 
         inherit_access(file, [path] if path in old else old)
     with signals_held():
         exchange.commit(list(new), old)
+
+
+@contextlib.contextmanager
+def _keeping_the_work(exchange: Exchange, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if not in_use.explains(error):
+            raise
+        kept = exchange.rescue()
+        way_out = f"move the finished output from {kept} into its place" if kept else "run this again"
+        raise OutputError(f"{in_use.CAUSE}; close it there, and {way_out}", path=str(path)) from None
 
 
 def write(output: Output, threads: int | None, approve: Approve) -> None:
@@ -161,7 +176,8 @@ def write(output: Output, threads: int | None, approve: Approve) -> None:
             for path, layout in new.items():
                 _require_sound(staged[path], layout, path)
             approve(staged)
-            _commit(output, exchange, staged)
+            with _keeping_the_work(exchange, destination.path):
+                _commit(output, exchange, staged)
     except OSError as error:
         sizes = [layout.nbytes for layout in output.files.values()]
         raise OutputError(disk.why_unwritten(error, destination.folder, sizes), path=str(destination.path)) from None
