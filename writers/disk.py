@@ -9,11 +9,13 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+from readers.blobs.files import SHORTEN, is_too_long_for_windows
 from readers.blobs.spill import Room
 from readers.errors import OutputError
 from readers.text import size_text
 
 FAT32_BYTES = (1 << 32) - 1
+_VERBATIM = "\\\\?\\"
 _TEMPORARY = "a temporary copy of compressed, rearranged or sparse input"
 
 
@@ -26,6 +28,14 @@ def folded(name: str | Path) -> str:
     if sys.platform == "darwin":
         return unicodedata.normalize("NFD", str(name)).casefold()
     return os.path.normcase(name)
+
+
+def of_any_length(path: Path) -> Path:
+    """The spelling to which Windows does not apply its limit of 260 characters."""
+    whole = os.path.abspath(path)
+    if sys.platform != "win32" or whole.startswith(_VERBATIM):
+        return path
+    return Path(f"{_VERBATIM}UNC{whole[1:]}" if whole.startswith("\\\\") else _VERBATIM + whole)
 
 
 def _free_bytes(folder: Path) -> int:
@@ -70,4 +80,6 @@ def why_unwritten(error: OSError, folder: Path, sizes: Sequence[int]) -> str:
         )
     is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
     way_out = "free some disk space, or choose another disk" if is_full else "check the folder and its permissions"
+    if is_too_long_for_windows(error):
+        way_out = SHORTEN
     return f"cannot be written ({error.strerror or error}); {way_out}"

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from readers.errors import InputError, OutputError
 from readers.opening.shards import inside_folder
+from writers.disk import of_any_length
 from writers.in_use import patiently
 from writers.staging import BusyError, flush_file, flush_folder, locked, mark_of, signals_held
 
@@ -49,7 +50,7 @@ class Exchange:
 
     @property
     def work(self) -> Path:
-        return self._hidden("partial")
+        return of_any_length(self._hidden("partial"))  # a staged file's path has the output's name in it twice
 
     @property
     def lock(self) -> Path:

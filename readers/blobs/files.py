@@ -3,6 +3,7 @@
 import io
 import os
 import stat
+import sys
 import threading
 from pathlib import Path
 
@@ -10,6 +11,9 @@ from readers.blobs.blob import Blob, Context
 from readers.errors import InputError
 
 IDLE_HANDLES = 16
+SHORTEN = "Windows takes a path this long only with LongPathsEnabled; set that, or use a shorter one"
+_WINDOWS_FOLDER_CHARACTERS = 248  # and 260 for a file
+_WINDOWS_INVALID_NAME = 123  # as a wildcard that matched nothing is
 
 
 class Handles:
@@ -105,8 +109,17 @@ class FileBlob(Blob):
         )
 
 
+def is_too_long_for_windows(error: Exception) -> bool:
+    """It reports such a path as missing."""
+    if not isinstance(error, FileNotFoundError) or error.filename is None:
+        return False
+    return sys.platform == "win32" and len(os.path.abspath(error.filename)) >= _WINDOWS_FOLDER_CHARACTERS
+
+
 def unreadable(name: str, error: Exception) -> InputError:
-    if isinstance(error, FileNotFoundError):
+    if is_too_long_for_windows(error):
+        return InputError(f"no such file or folder; {SHORTEN}", path=name)
+    if isinstance(error, FileNotFoundError) or getattr(error, "winerror", None) == _WINDOWS_INVALID_NAME:
         cause = "a link to a file that is missing" if os.path.islink(name) else "no such file or folder"
         return InputError(f"{cause}; check the path", path=name)
     reason = getattr(error, "strerror", None) or error
