@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import shlex
+import sys
 import unicodedata
 from collections.abc import Iterable
 from fractions import Fraction
@@ -11,6 +12,9 @@ from fractions import Fraction
 DECIMAL = r"\d{1,30}(\.\d{0,30})?|\.\d{1,30}"
 _SIZE = re.compile(rf"\s*(?P<number>{DECIMAL})\s*((?P<prefix>[kmgt])(?P<binary>i?))?b?\s*", re.IGNORECASE)
 _PREFIXES = ("", "k", "m", "g", "t")
+_BARE_ON_WINDOWS = re.compile(r"(--)?[\w./\\][\w./\\:@+-]*")
+# Between double quotes: what ends them in either shell, PowerShell's escapes and variables, and those of cmd.exe.
+_ACTIVE_ON_WINDOWS = re.compile(r'["\u201c-\u201e`]|\$(?![=/\\., |)]|$)|([%!])(?=.*(\1|:))')
 
 
 def _is_harmless(character: str) -> bool:
@@ -33,10 +37,23 @@ def _as_byte_escapes(text: str) -> str:
     return "$'" + "".join(f"\\{byte:03o}" for byte in data) + "'"
 
 
-def quoted(word: str) -> str:
-    """One word of a command that we suggest. `printable` leaves it as it is, and a shell reads it as `word`."""
+def quoted_for_posix(word: str) -> str:
     runs = (("".join(run), is_harmless) for is_harmless, run in itertools.groupby(word, _is_harmless))
     return "".join(shlex.quote(run) if is_harmless else _as_byte_escapes(run) for run, is_harmless in runs) or "''"
+
+
+def quoted_for_windows(word: str) -> str:
+    """cmd.exe and PowerShell share no escape, so what either would act on becomes the wildcard `?`."""
+    if _BARE_ON_WINDOWS.fullmatch(word):
+        return word
+    inert = _ACTIVE_ON_WINDOWS.sub("?", "".join(c if _is_harmless(c) else "?" for c in word))
+    last_backslashes = inert[len(inert.rstrip("\\")) :]  # doubled, or they would escape the quote
+    return f'"{inert}{last_backslashes}"'
+
+
+def quoted(word: str) -> str:
+    """One word of a command that we suggest. `printable` leaves it as it is, and a shell reads it as `word`."""
+    return quoted_for_windows(word) if sys.platform == "win32" else quoted_for_posix(word)
 
 
 def utf8_text(data: bytes) -> str:
