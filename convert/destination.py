@@ -11,7 +11,7 @@ from convert.precision.labels import labelled
 from readers.blobs.remote.links import is_url, local_path
 from readers.errors import InputError, OutputError, UsageError
 from readers.opening import paths
-from readers.text import quoted
+from readers.text import program, quoted
 from writers.formats.format import Format
 from writers.formats.known import FORMATS
 from writers.output import Destination
@@ -49,7 +49,8 @@ def _require_model_folder(source: str) -> None:
         raise InputError("no such file or folder; check the path", path=source)
     if os.path.isfile(source) and is_model_folder(parent := Path(source).parent):
         raise UsageError(f"a model folder is made from a whole folder; give {quoted(str(parent))} as IN")
-    way_out = "for the folders inside it, use `convert batch`" if os.path.isdir(source) else "pass --to safetensors"
+    inside = f"for the folders inside it, use `{program()} batch`"
+    way_out = inside if os.path.isdir(source) else "pass --to safetensors"
     raise UsageError(f"it is no folder with one of {', '.join(MARKS)}; {way_out}", path=source)
 
 

@@ -8,6 +8,7 @@ import sys
 import unicodedata
 from collections.abc import Iterable
 from fractions import Fraction
+from pathlib import Path
 
 DECIMAL = r"\d{1,30}(\.\d{0,30})?|\.\d{1,30}"
 _SIZE = re.compile(rf"\s*(?P<number>{DECIMAL})\s*((?P<prefix>[kmgt])(?P<binary>i?))?b?\s*", re.IGNORECASE)
@@ -54,6 +55,16 @@ def quoted_for_windows(word: str) -> str:
 def quoted(word: str) -> str:
     """One word of a command that we suggest. `printable` leaves it as it is, and a shell reads it as `word`."""
     return quoted_for_windows(word) if sys.platform == "win32" else quoted_for_posix(word)
+
+
+def program() -> str:
+    """Our command, as it was typed. On Windows, a bare `convert` is usually the system's disk tool."""
+    started = Path(sys.argv[0] if sys.argv else "")
+    if started.parts[-2:] == ("convert", "__main__.py"):
+        return "python -m convert"
+    if started.stem.lower() in ("convert", "ckpt-convert"):
+        return started.stem.lower()
+    return "ckpt-convert" if sys.platform == "win32" else "convert"
 
 
 def utf8_text(data: bytes) -> str:

@@ -15,13 +15,13 @@ from readers.blobs.session import Session
 from readers.contents import Contents
 from readers.errors import TensorError
 from readers.tensors.tensor import TensorStorage
-from readers.text import listed
+from readers.text import listed, program
 from writers.formats.gguf_file import FILE_TYPE
 from writers.formats.known import format_of
 
 _UNTRANSLATED = (
     "it has the input's own names, as --target none or an earlier release writes them; "
-    "`convert inspect` says whether it loads, and converting again translates them"
+    f"`{program()} inspect` says whether it loads, and converting again translates them"
 )
 
 

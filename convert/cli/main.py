@@ -3,8 +3,10 @@
 import gc
 import io
 import os
+import re
 import signal
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -16,6 +18,16 @@ INTERRUPTED = 130
 
 def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
+
+
+def _help_of(command: Callable[..., None]) -> str:
+    """Its docstring, with examples that can be pasted."""
+    from readers.text import program, quoted
+
+    def as_typed(example: re.Match[str]) -> str:
+        return example["lead"] + program() + re.sub(r"'([^']*)'", lambda word: quoted(word[1]), example["rest"])
+
+    return re.sub(r"(?P<lead>  |: )convert(?P<rest> .*)", as_typed, command.__doc__ or "")
 
 
 def application(first_word: str | None) -> "typer.Typer":
@@ -33,11 +45,10 @@ def application(first_word: str | None) -> "typer.Typer":
     app = typer.Typer(**settings)
     if first_word in commands.SUBCOMMANDS:
         for command in commands.SUBCOMMANDS.values():
-            app.command(cls=SectionedCommand)(command)
+            app.command(cls=SectionedCommand, help=_help_of(command))(command)
     else:
-        app.command(cls=SectionedCommand, no_args_is_help=True, context_settings=settings["context_settings"])(
-            commands.convert
-        )
+        own = {"help": _help_of(commands.convert), "context_settings": settings["context_settings"]}
+        app.command(cls=SectionedCommand, no_args_is_help=True, **own)(commands.convert)
     return app
 
 
@@ -48,12 +59,14 @@ def _first_word(arguments: list[str]) -> str | None:
     return words[0] if words else None
 
 
-def _dispatch(arguments: list[str], name: str) -> int:
+def _dispatch(arguments: list[str]) -> int:
     import typer
 
     from convert.cli import commands, failures, other_tools, terminal
     from readers.errors import UsageError
+    from readers.text import program
 
+    name = program().removeprefix("python -m ")  # completion is installed under it
     (parsing_error,) = typer.BadParameter.__bases__  # typer has no public name for it
     try:
         words = other_tools.first_word_settled(arguments, commands.SUBCOMMANDS)
@@ -70,7 +83,7 @@ def _dispatch(arguments: list[str], name: str) -> int:
         return WRONG_USAGE
 
 
-def run(arguments: list[str], name: str = "convert") -> int:
+def run(arguments: list[str]) -> int:
     from convert.cli import failures, terminal
     from readers.blobs.remote.links import concealed
     from readers.errors import ConvertError, StillRunningError, UsageError
@@ -78,7 +91,7 @@ def run(arguments: list[str], name: str = "convert") -> int:
 
     status, facts = 1, failures.facts(KeyboardInterrupt())
     try:
-        if (status := _dispatch(list(map(concealed, arguments)), name)) != INTERRUPTED:
+        if (status := _dispatch(list(map(concealed, arguments)))) != INTERRUPTED:
             return status
         message = "interrupted; nothing was left half written"
     except StillRunningError as error:
@@ -116,9 +129,8 @@ def main() -> None:
     for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)):
         if signal.getsignal(number) is signal.SIG_DFL:  # nohup's choice stands
             signal.signal(number, _interrupt)
-    name = "ckpt-convert" if os.path.basename(sys.argv[0]).startswith("ckpt-convert") else "convert"
     try:
-        sys.exit(run(sys.argv[1:], name))
+        sys.exit(run(sys.argv[1:]))
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     finally:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from convert.mixes import REQUESTS, meant_type
 from readers.errors import UsageError
-from readers.text import listed, quoted
+from readers.text import listed, program, quoted
 
 _CLOSE = 0.75
 
@@ -76,11 +76,12 @@ def unknown_command(word: str, rest: list[str], commands: Collection[str]) -> Us
         meant = [*close, *rest]
     else:
         return None
-    return UsageError(f"there is no file or command '{word}'; did you mean `convert {' '.join(map(quoted, meant))}`?")
+    line = " ".join([program(), *map(quoted, meant)])
+    return UsageError(f"there is no file or command '{word}'; did you mean `{line}`?")
 
 
 def too_many(paths: list[str]) -> UsageError:
     return UsageError(
         f"a conversion takes IN and OUT, and was given {listed(paths)}; "
-        "quote a name that has spaces, or use `convert batch` for several models"
+        f"quote a name that has spaces, or use `{program()} batch` for several models"
     )

@@ -27,7 +27,7 @@ from readers.opening.paths import pipeline_folders
 from readers.tensors.dtypes import DType
 from readers.tensors.strided import Contiguous
 from readers.tensors.tensor import TensorStorage
-from readers.text import listed, quoted
+from readers.text import listed, program, quoted
 
 # How each starts: a protobuf with its pieces first, and JSON.
 _TOKENIZER_FILES = {SENTENCEPIECE: (b"\n", "spiece.model or tokenizer.model"), TEKKEN: (b"{", "tekken.json")}
@@ -58,7 +58,7 @@ def _checkpoint(
         if not selection.tensors:
             where = f"under '{selection.key}'" if options.key else "in it"
             raise TensorError(
-                f"there are no tensors {where}; `convert inspect {quoted(source)} --tree` shows what it holds"
+                f"there are no tensors {where}; `{program()} inspect {quoted(source)} --tree` shows what it holds"
             )
     draft = weights_of(
         contents, selection, source, folder, dialect=options.dialect, is_component=is_component, session=session

@@ -11,7 +11,7 @@ from readers.errors import InputError, blame
 from readers.formats import gguf_file, plain_pickle, safetensors_file, torch_legacy, torch_tar, torch_zip
 from readers.limits import LimitError
 from readers.opening import diagnose, plugins, shards, unzipped
-from readers.text import quoted
+from readers.text import program, quoted
 from readers.tree import Tree
 
 # safetensors goes first: its length field can look like any other format's signature.
@@ -168,7 +168,7 @@ def find_pickle(file: Blob) -> tuple[Blob, int]:
             found: tuple[Blob, int] = finder.find_pickle(file)
             return found
     if reader:
-        raise InputError("this format holds no pickle, and so no code; use `convert inspect`")
+        raise InputError(f"this format holds no pickle, and so no code; use `{program()} inspect`")
     if (members := archives.members_of(file)) and (names := _checkpoint_names(members)):
         with file.session.nested():
             inner = (names[0], None) if len(names) == 1 else _only_checkpoint(file, members)

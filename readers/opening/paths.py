@@ -15,7 +15,7 @@ from readers.contents import Contents
 from readers.errors import InputError, blame
 from readers.formats import plain_pickle
 from readers.opening import detect, distributed, shards, unzipped
-from readers.text import quoted
+from readers.text import program, quoted
 
 # Suffixes only pick a folder's candidates. What a file is, its content decides.
 WEIGHTS = re.compile(
@@ -129,9 +129,9 @@ def model_of(folder: Place) -> Place:
         # Unzipping into a new folder leaves the checkpoint one level down.
         if len(inside := [path for path in listing(folder) if unzipped.is_at(path)]) == 1:
             return inside[0] / unzipped.PICKLE
-        raise InputError("the folder holds no checkpoint; name a file, or use `convert batch` for subfolders")
+        raise InputError(f"the folder holds no checkpoint; name a file, or use `{program()} batch` for subfolders")
     raise InputError(
-        f"the folder holds {len(models)} checkpoints; use `convert batch`, or name one of them:",
+        f"the folder holds {len(models)} checkpoints; use `{program()} batch`, or name one of them:",
         choices=[quoted(str(path)) for path in models],
     )
 
