@@ -7,10 +7,11 @@ convert -M convert -m model.ckpt -o model.gguf -t 8 -v      as stable-diffusion.
 
 import os
 import re
+import sys
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from convert.cli import suggestions, terminal
+from convert.cli import suggestions, terminal, windows_paths
 from convert.cli.flags import flags_of
 from convert.mixes import REQUESTS, parse_type
 from convert.options import OPTIONS
@@ -25,6 +26,8 @@ _IN = ("-m", "--model", "--diffusion-model")
 _MODE = ("-M", "--mode")
 _ONE_TENSOR = {"--output-tensor-type": r"^output\.weight$", "--token-embedding-type": r"^token_embd\.weight$"}
 _NEEDLESS = ("-v", "--verbose", "--color", "--convert-name", "--allow-requantize")  # we do as much unasked
+_INPUTS = [flag for name, option in OPTIONS.items() if option.is_input for flag in flags_of(name, option)]
+_PATH_FLAGS = ("--out-dir", *_IN, *_OUT, *_INPUTS)
 _TYPE_LIKE = re.compile(r"(i?q|tq|b?fp?|float|int)\d\w*|copy|\d+", re.IGNORECASE)
 
 
@@ -112,6 +115,20 @@ def _ours(word: _Word, command: str | None) -> _Word:
     return _Word(_SPELLINGS.get(flag or "", flag), value)
 
 
+def _expanded_for_windows(words: list[_Word], command: str | None, takes_many: bool) -> Iterator[_Word]:
+    """Only paths: not the patterns of options, nor the tensor or class that follows IN."""
+    arguments = 0
+    for flag, value in words:
+        arguments += flag is None
+        is_path = flag in _PATH_FLAGS if flag else arguments == 1 or command not in ("show", "source")
+        if value is None or not is_path:
+            yield _Word(flag, value)
+        elif flag is None and takes_many:
+            yield from (_Word(None, path) for path in windows_paths.expanded(value))
+        else:
+            yield _Word(flag, windows_paths.expanded_to_one(value))
+
+
 def _paths(words: list[_Word], command: str | None) -> tuple[list[str], list[_Word]]:
     """The arguments in their order, and the options that some of them turn out to be."""
 
@@ -153,11 +170,13 @@ def _warn_of_several_types(words: list[_Word]) -> None:
         terminal.warn([f"only the last --type counts, {types[-1]}; for a file of each, use `{ladder}`"])
 
 
-def _rewritten(arguments: list[str], command: str | None, flags: Flags) -> list[str]:
+def _rewritten(arguments: list[str], command: str | None, flags: Flags, takes_many: bool) -> list[str]:
     """`arguments` are those after the command's name, and `command` is None for a conversion."""
     foreign = _foreign_flags(flags, command)
     typed = _words(arguments, {**foreign, **flags}, flags)
     words = [word if word.flag in flags else _ours(word, command) for word in typed]
+    if sys.platform == "win32":
+        words = list(_expanded_for_windows(words, command, takes_many))
     paths, more = _paths(words, command)
     _warn_of_several_types(words)
     result: list[str] = []
@@ -179,4 +198,6 @@ def as_ours(arguments: list[str], command: Any) -> list[str]:
     for parameter in parameters:
         if parameter.param_type_name == "option":
             flags |= dict.fromkeys(parameter.opts, not parameter.is_flag)
-    return [name, *_rewritten(arguments[1:], name, flags)] if name else _rewritten(arguments, None, flags)
+    takes_many = any(parameter.nargs == -1 for parameter in parameters)
+    own = arguments[:1] if name else []
+    return own + _rewritten(arguments[len(own) :], name, flags, takes_many)
