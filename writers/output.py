@@ -7,17 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from readers.address_space import spare_bytes
 from readers.blobs.spill import Room
 from readers.errors import OutputError, blame
-from readers.text import counted, size_text
 from writers import disk, in_use, stream
 from writers.exchange import Exchange
 from writers.formats.layout import Layout
 from writers.staging import flush_file, inherit_access, signals_held
-
-REOPENING_BYTES_A_TENSOR = 800  # with the next, a fifth above what safetensors takes for 480,000
-REOPENING_HEADER_COPIES = 4
 
 Approve: TypeAlias = Callable[[Mapping[Path, Path]], None]  # is told where each new file is for now
 
@@ -120,14 +115,6 @@ def rehearse(output: Output) -> tuple[dict[Path, Layout], list[Path]]:
 
 
 def _require_sound(file: Path, layout: Layout, name: Path) -> None:
-    """The file is reopened by its format's library, which may abort the process if it runs out of memory."""
-    needed = REOPENING_BYTES_A_TENSOR * len(layout.placed) + REOPENING_HEADER_COPIES * len(layout.header)
-    if needed > (spare := spare_bytes()):
-        raise OutputError(
-            f"out of memory: checking a file of {counted(len(layout.placed), 'tensor')} takes about "
-            f"{size_text(needed)}, and the limit leaves {size_text(spare)}; raise it (`ulimit -v`), or take fewer "
-            "tensors with --include"
-        )
     if file.stat().st_size != layout.nbytes or not layout.check(file):
         raise OutputError("it does not read back as written; check the disk", path=str(name))
 

@@ -1,12 +1,11 @@
 import os
-import sys
 from pathlib import Path
 
 import pytest
 from safetensors.torch import save
 
 import convert
-from tests.support import assert_same, python, saved, seeded, tensors_in, write_safetensors
+from tests.support import assert_same, saved, seeded, tensors_in
 
 FIRST, SECOND = ({name: seeded(64, 64, seed=seed + ord(name)) for name in "abc"} for seed in (0, 10))
 
@@ -59,23 +58,3 @@ def test_an_open_checkpoint_outlives_its_working_folder():
     with convert.open("in") as checkpoint:
         os.chdir("in")
         assert {t.name: t.numpy().tolist() for t in checkpoint.tensors} == {n: x.tolist() for n, x in weights.items()}
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
-def test_no_room_to_reopen_the_output_is_an_error_and_no_abort():
-    # The limit closes in just before the safetensors library would take some 30 MB.
-    code = """
-import pathlib, resource, convert, safetensors
-def progress(done, total, tensor):
-    if done == total:
-        size = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (size + (4 << 20), resource.RLIM_INFINITY))
-try:
-    convert.convert("in.sft", "out.sft", progress=progress)
-except convert.OutputError as error:
-    print(error)
-"""
-    header = {f"w{n}": {"dtype": "U8", "shape": [1], "data_offsets": [n, n + 1]} for n in range(30_000)}
-    write_safetensors("in.sft", header, bytes(len(header)))
-    assert "out of memory: checking a file of 30,000 tensors" in python(code)[0]
-    assert os.listdir() == ["in.sft"]

@@ -48,20 +48,15 @@ def _layout(tensors: Sequence[TensorStorage], metadata: Mapping[str, Any]) -> La
             f"the header would take {len(text):,} bytes, and safetensors allows {limits.HEADER_BYTES:,}; "
             "use --max-shard-size, or take less"
         )
-    start = 8 + len(text)
+    head = len(text).to_bytes(8, "little") + text
 
     def check(path: Path) -> bool:
-        import safetensors
-
-        try:
-            with safetensors.safe_open(path, "numpy", backend="pread") as file:
-                return set(file.keys()) == set(offsets) and file.metadata() == header["__metadata__"]
-        except safetensors.SafetensorError:
-            return False
+        with open(path, "rb") as file:
+            return file.read(len(head)) == head
 
     # In the given order, so that a weight's scales are written while the search for its codes is fresh.
-    placed = [(tensor, start + offsets[tensor.name][0]) for tensor in tensors]
-    return Layout(len(text).to_bytes(8, "little") + text, placed, start + end, check)
+    placed = [(tensor, len(head) + offsets[tensor.name][0]) for tensor in tensors]
+    return Layout(head, placed, len(head) + end, check)
 
 
 def index_path(path: Path) -> Path:
