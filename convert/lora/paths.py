@@ -22,6 +22,12 @@ _INNER_WORDS = (
 _OF_NO_FAMILY = Loras(signs=(), diffusers_class="")
 
 
+def is_control_lora(adapter: Adapter) -> bool:
+    """Black Forest Labs' layout, which widens Flux's input. ComfyUI knows to do that only by these very keys."""
+    keys = {key for patch in adapter.patches for key in patch.keys}.union(adapter.unknown_keys)
+    return {"img_in.lora_A.weight", "single_blocks.0.norm.key_norm.scale"} <= keys
+
+
 def _encoder_module(address: ModuleAddress) -> str | None:
     """kohya's names, in which CLIP is the first or second encoder, and T5 the third."""
     path = address.path.replace(".", "_")
@@ -69,14 +75,14 @@ class Speller:
         if not self.has_base:
             return False
         path = self._before_loading.new_name(path)
-        return not self._table.rows or any(self._back.match(f"{path}{leaf}") for leaf in (".weight", ""))
+        return not self._table.rows or any(self._back.match(f"{path}{leaf}") for leaf in (".weight", ".scale", ""))
 
     def loads_as_it_is(self, module: str) -> bool:
         if module.startswith(KOHYA_PREFIX):
             return self._loras.kohya_loads and not module.endswith("linear1_qkv")
         if module.startswith(MODEL_PREFIX):
             path = module.removeprefix(MODEL_PREFIX)
-            return self.is_original(path) and not self._once_loaded.match(path)
+            return self.is_original(path) and not self._once_loaded.match(path) and not path.endswith("_norm.scale")
         return module.startswith("lora_te")
 
     def respelled(self, module: str) -> Respelled:
@@ -88,7 +94,7 @@ class Speller:
                 return Respelled(encoder)
             is_diffusers = address.path.startswith("transformer_blocks.")
             return Respelled(DIFFUSERS_PREFIX + address.path if is_diffusers else module)
-        path = self._dotted(address)
+        path = re.sub(r"_norm\.scale$", "_norm", self._dotted(address))  # ComfyUI calls Flux's scales weights
         if path.endswith(".linear1_qkv"):  # the first of two pieces: Q, K and V, then the MLP's input
             whole = path.removesuffix("_qkv")
             match = Match(Fuse((path, f"{whole}_mlp"), whole, shares=(3, 4)), 0, (f"{whole}.weight",))

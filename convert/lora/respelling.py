@@ -9,7 +9,7 @@ import numpy as np
 
 from convert.lora.adapter import Adapter, Patch, PatchKind
 from convert.lora.keys import Slot
-from convert.lora.paths import Respelled, Speller
+from convert.lora.paths import Respelled, Speller, is_control_lora
 from convert.models.name_table import Fuse, Swap
 from convert.remarks import Note
 from convert.weights import Draft, Weight
@@ -159,6 +159,8 @@ def _respelled(module: str, group: Sequence[_RespelledPatch]) -> Iterator[Weight
 def respelled_for_loaders(draft: Draft, adapter: Adapter) -> Draft:
     """The LoRA under the names that both loaders take. `adapter` is the draft's weights as patches."""
     if any(patch.is_transposed for patch in adapter.patches):  # for a language model, and neither loader's
+        return draft
+    if is_control_lora(adapter):
         return draft
     speller = Speller(adapter)
     groups: dict[tuple[str, bool], list[_RespelledPatch]] = defaultdict(list)

@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from convert.models.anatomy import Anatomy, Census, Names, Respellings
+from convert.models.configuration import Configuration
 from convert.models.name_table import NameTable, Translation
 from convert.models.parts import DIFFUSION, ENCODER_PREFIXES
 from convert.models.time_curve import TimeFed
@@ -132,6 +133,7 @@ class Family:
     kind: str = DIFFUSION
     instead_of: tuple["Family", ...] = ()  # those whose signs its models or LoRAs may show too
     loras: Loras | None = None
+    configuration: Configuration = field(default_factory=Configuration)
 
     # Its weights
     unquantized: Fragments = ()  # first, last and conditioning layers: small, and every value passes through them

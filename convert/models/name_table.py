@@ -42,7 +42,7 @@ class Transpose(Row):
 
 
 class Reshape(Row):
-    """A renaming under which the values stay in order. In each shape, -1 stands for their number."""
+    """A renaming under which the values stay in order. In each shape, -1 stands for the size that is left."""
 
     def __init__(self, old: str | Names, new: str | Names, old_shape: Shape, new_shape: Shape) -> None:
         super().__init__(old, new)

@@ -1,6 +1,7 @@
 """Giving a model its original names, by a table: all of them, or none."""
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -77,7 +78,8 @@ def _pieces(matches: dict[Weight, Match]) -> dict[str, list[Weight]]:
 
 
 def _filled_in(shape: Shape, weight: Weight) -> Shape:
-    return tuple(weight.values.count if size == -1 else size for size in shape)
+    rest = weight.values.count // abs(math.prod(shape))
+    return tuple(rest if size == -1 else size for size in shape)
 
 
 def _fits(weight: Weight, match: Match, pieces: dict[str, list[Weight]]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from convert.lora.adapter import Adapter, Patch, read_adapter
 from convert.lora.config import header_config
 from convert.lora.keys import Slot, is_pefts
-from convert.lora.paths import Speller
+from convert.lora.paths import Speller, is_control_lora
 from convert.targets.verdict import Finding, ModelFile, no, unknown
 from readers.errors import InputError, TensorError
 from readers.text import listed
@@ -38,6 +38,10 @@ def _about_patch(patch: Patch, speller: Speller, ignored: Collection[Slot]) -> I
 
 
 def _about_adapter(adapter: Adapter, ignored: Collection[Slot]) -> Iterator[Finding]:
+    if is_control_lora(adapter):
+        if Slot.REPLACEMENT in ignored:
+            yield no("it does not widen a model for a Control LoRA; bake this one in with --lora")
+        return
     speller = Speller(adapter)
     for patch in adapter.patches:
         yield from _about_patch(patch, speller, ignored)

@@ -17,6 +17,8 @@ pytestmark = [pytest.mark.comfyui, pytest.mark.filterwarnings("ignore")]
 # As small as ComfyUI can tell from a file. It takes the width of Chroma, Z-Image, Lumina 2 and AuraFlow for granted.
 ONE_OF_EACH = {"num_layers": 1, "num_single_layers": 1}
 WAN = {"num_layers": 2, "num_attention_heads": 2, "ffn_dim": 512}
+KREA = {"num_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 1, "intermediate_size": 768}
+KREA |= {"text_hidden_dim": 320, "text_intermediate_size": 896}
 MODELS = {
     "Flux 1": ("FluxTransformer2DModel", ONE_OF_EACH | {"num_attention_heads": 2, "guidance_embeds": True}, "Flux"),
     "Flux 2": ("Flux2Transformer2DModel", ONE_OF_EACH | {"num_attention_heads": 2}, "Flux2"),
@@ -42,6 +44,7 @@ MODELS = {
     "LTX": ("LTXVideoTransformer3DModel", {"num_layers": 1}, "LTXV"),
     "Lumina 2": ("Lumina2Transformer2DModel", {"num_layers": 1, "cap_feat_dim": 2304}, "Lumina2"),
     "Z-Image": ("ZImageTransformer2DModel", {"n_layers": 1}, "ZImage"),
+    "Krea 2": ("Krea2Transformer2DModel", KREA, "Krea2"),
     "AuraFlow": ("AuraFlowTransformer2DModel", {"num_mmdit_layers": 1, "num_single_dit_layers": 1}, "AuraFlow"),
 }
 

@@ -41,7 +41,8 @@ def loaded(path):
 
 
 @pytest.mark.parametrize(
-    "family", ["Flux 1", "Flux 2", "SD3", "Wan", "HunyuanVideo", "LTX", "Chroma", "Z-Image", "Lumina 2", "AuraFlow"]
+    "family",
+    ["Flux 1", "Flux 2", "SD3", "Wan", "HunyuanVideo", "LTX", "Chroma", "Z-Image", "Lumina 2", "AuraFlow", "Krea 2"],
 )
 def test_a_peft_adapter(comfyui, family):
     import peft

@@ -66,6 +66,11 @@ MODELS = {
     ),
     "LTX": ("LTXVideoTransformer3DModel", SHALLOW, single_file.convert_ltx_transformer_checkpoint_to_diffusers),
     "Lumina 2": ("Lumina2Transformer2DModel", SHALLOW, single_file.convert_lumina2_to_diffusers),
+    "Krea 2": (
+        "Krea2Transformer2DModel",
+        SHALLOW,
+        single_file.convert_krea2_transformer_checkpoint_to_diffusers,
+    ),
     "Z-Image": (
         "ZImageTransformer2DModel",
         {"n_layers": 2},
