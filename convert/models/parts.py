@@ -53,6 +53,7 @@ DIFFUSION_PREFIXES = (
 SCHEDULE = "alphas_cumprod"
 SAMPLING_MARKERS = ("v_pred", "ztsnr", "edm_vpred.sigma_max", "edm_vpred.sigma_min", "edm_mean", "edm_std")
 SETTINGS = (SCHEDULE, *SAMPLING_MARKERS)
+HEADER_CONFIG = "config"  # the key of metadata from which ComfyUI takes some models' arguments
 # What trainers save beside the schedule, and derive from it.
 DERIVED_SCHEDULES = re.compile(
     r"^(betas|alphas_cumprod_prev|(sqrt|log)_\w*alphas_cumprod"

@@ -30,7 +30,7 @@ class Sizer:
 
     opened: Opened
     label: str | None
-    aliases: Mapping[str, str] = field(default_factory=dict)  # of tied weights, which the metadata records
+    own_keys: Mapping[str, str] = field(default_factory=dict)  # of metadata: tied weights' aliases, and settings
 
     def file_bytes(self, chooser: Chooser, chosen: Chosen) -> int:
         """With headers and padding, and of all shards together."""
@@ -38,7 +38,7 @@ class Sizer:
         entries = layout.lay_out(chosen.planned, format)
         metadata, _ = output_metadata(self.opened, entries, options, format, self.label)
         shards = layout.shards(entries, options.max_shard_size)
-        files = format.files(Path(_LONGEST_STEM + format.suffixes[0]), shards, metadata | self.aliases)
+        files = format.files(Path(_LONGEST_STEM + format.suffixes[0]), shards, metadata | self.own_keys)
         return sum(file.nbytes for file in files.values())
 
 

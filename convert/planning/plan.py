@@ -12,12 +12,13 @@ from convert.models.recognise import Model
 from convert.options import Options
 from convert.planning import compose, inputs, layout, naming, tied
 from convert.planning.choosing import Choosing, Sizer
+from convert.planning.configuration import configured
 from convert.planning.hints import hints
 from convert.planning.layout import Entry
 from convert.planning.metadata import output_metadata
 from convert.precision.chooser import Chooser, Written
 from convert.remarks import Caution, Remark
-from convert.targets.known import target_for
+from convert.targets.known import NONE, target_for
 from convert.targets.target import Target
 from convert.targets.verdict import Finding, if_one_shard
 from readers.blobs.session import Session
@@ -77,6 +78,9 @@ def make_plan(
         draft = naming.renamed(draft, options)
         choosing = Choosing.opened(options, session)
         target = target_for(options.target, draft.model, format, choosing.makes_layers(draft, format, written))
+        # A plain conversion of one model's file may go back into its folder, where the configuration still is.
+        may_mark = not options.all and (target is not NONE or opened.selection is None)
+        draft, header, lost = configured(draft, session.locate(source), may_mark, written.types if written else None)
         draft = naming.for_target(draft, options, target)
         draft, aliases = tied.stored_once(draft, options.tied)
         is_lora = draft.model is not None and draft.model.family is LORA
@@ -87,14 +91,15 @@ def make_plan(
         session.check_growth(sum(origin.nbytes for weight in draft.weights for origin in weight.inputs))
 
         label = target.label(draft.model) if draft.model else None
-        chosen = choosing.chosen(Chooser(draft, options, format, target, written), Sizer(opened, label, aliases))
+        own_keys = {**header, **aliases}
+        chosen = choosing.chosen(Chooser(draft, options, format, target, written), Sizer(opened, label, own_keys))
 
         entries = layout.lay_out(chosen.planned, format)
         naming.check_names(entries)
         about_names = hints(opened, entries, options)
         about_type = _if_type_not_taken(entries, options.type)
         metadata, about_metadata = output_metadata(opened, entries, options, format, label)
-        metadata |= {alias: main for alias, main in aliases.items() if alias not in options.metadata}
+        metadata |= {key: value for key, value in own_keys.items() if key not in options.metadata}
         about_names += tied.about_repeats(entries, options.tied)
         about_loading = target.review(draft.model, [entry.tensor for entry in entries], metadata, format)
     remarks = (
@@ -105,4 +110,6 @@ def make_plan(
         *about_metadata,
         *about_loading,
     )
-    return Plan(source, opened, draft.model, target, format, entries, metadata, remarks, lacks, choosing.pattern_bytes)
+    return Plan(
+        source, opened, draft.model, target, format, entries, metadata, remarks, lacks or lost, choosing.pattern_bytes
+    )

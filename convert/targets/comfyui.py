@@ -35,6 +35,14 @@ _LOADERS = {
 }
 
 
+def _how_to_sample(file: ModelFile) -> str:
+    """Where it does not look for the markers, or not for this pair of them, a node has to say the same."""
+    is_v, is_zero_snr = (marker in file.by_name for marker in ("v_pred", "ztsnr"))
+    if not (is_v or is_zero_snr) or (is_v and file.model.family.has_sampling_markers):
+        return ""
+    return f'; add "ModelSamplingDiscrete" with {"v_prediction" if is_v else "eps"}{" and zsnr" * is_zero_snr}'
+
+
 @dataclass(frozen=True)
 class ComfyUI(Loader):
     """ComfyUI with no plugin, which reads safetensors."""
@@ -119,8 +127,8 @@ class ComfyUI(Loader):
         folder, node = self._loader(file)
         words = f'put it in models/{folder}, and load it with "{node}"'
         if file.is_checkpoint and not self._is_checkpoint(file):
-            return f"{words}, which takes only the diffusion model; --only extracts the other components"
-        return words
+            words += ", which takes only the diffusion model; --only extracts the other components"
+        return words + _how_to_sample(file)
 
 
 class _ComfyUIGguf(ComfyUI):

@@ -12,6 +12,7 @@ from convert.models.families import LORA
 from convert.options import Options
 from convert.planning import inputs
 from convert.planning.checkpoint import weights_of
+from convert.planning.configuration import configured
 from convert.planning.selection import Selection, is_optimizer, is_weights, select
 from convert.planning.selection.ema import averaged_copies, has_ema
 from convert.planning.selection.place import view_of
@@ -127,7 +128,7 @@ def _loads_in(source: str, contents: Contents, chosen: Selection, session: Sessi
     index = next((path for path in paths if path.suffix == ".json"), None)
     path = index or (paths[0] if len(paths) == 1 else Path(source))
     path = Path(path.name) if is_url(source) else path  # a loader needs it downloaded
-    lacks = if_one_shard(source, len(paths))
+    lacks = if_one_shard(source, len(paths)) or configured(draft, session.locate(source), may_mark=False).lost
     is_sharded = format is not None and len(paths) > 1
     return verdicts(ModelFile(path, format, model, draft, contents.metadata, is_sharded, lacks))
 

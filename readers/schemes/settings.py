@@ -49,7 +49,7 @@ def label_in(tensor: TensorStorage, what: str) -> dict[str, Any]:
     return json_object(bytes(tensor.read()), what)
 
 
-def _object_in(path: Place) -> dict[str, Any]:
+def object_in(path: Place) -> dict[str, Any]:
     if not places.is_file(path):
         return {}
     try:
@@ -61,11 +61,11 @@ def _object_in(path: Place) -> dict[str, Any]:
 
 def _configs_beside(path: Place) -> list[dict[str, Any]]:
     folder = path if places.is_dir(path) else path.parent
-    model = _object_in(folder / "config.json")
+    model = object_in(folder / "config.json")
     parts = (model, *objects_among(model))  # a model of several has a configuration for each
     found = [part[key] for part in parts for key in CONFIG_KEYS if part.get(key)]
     require(all(isinstance(each, dict) for each in found), f"the {CONFIG_KEY} in config.json is no JSON object")
-    return [*found, *(_object_in(folder / name) for name in OWN_FILES)]
+    return [*found, *(object_in(folder / name) for name in OWN_FILES)]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """AuraFlow, and Pony 7."""
 
 from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, plain, under
+from convert.models.configuration import Configuration
 from convert.models.families.flux import FLUX1
 from convert.models.family import UNSUPPORTED, Family, Loras, LoraSign, Sign, Support
 from convert.models.name_table import NameTable, Rename, Row, Swap, kept, within
@@ -72,6 +73,7 @@ AURA_FLOW = Family(
     instead_of=(FLUX1,),  # diffusers calls their single blocks the same
     loras=Loras((LoraSign(r"^(joint_transformer_blocks|double_layers)_"),), "AuraFlowTransformer2DModel", _table),
     label="aura",
+    configuration=Configuration({"attention_head_dim": 256}),
     sdcpp=UNSUPPORTED,
     comfyui=Support(widths={3072}, reads_untranslated=True),
     needs=("vae", "t5xxl"),

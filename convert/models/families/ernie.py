@@ -1,6 +1,7 @@
 """ERNIE-Image."""
 
 from convert.models.anatomy import Anatomy, Census, Expected, biased, plain, under
+from convert.models.configuration import Configuration
 from convert.models.family import Family, Sign, Support
 from convert.models.usual_names import QKV, TWO_LAYERS
 
@@ -19,5 +20,6 @@ ERNIE = Family(
     Anatomy(_ernie, "x_embedder.proj.bias", r"layers\.\d+"),
     comfyui=Support(sizes={(4096, 36)}),
     latent_channels=(32,),
+    configuration=Configuration({"rope_theta": 256, "rope_axes_dim": [32, 48, 48], "eps": 1e-6}),
     unquantized=("text_proj.", "final_norm.", "final_linear.", "^adaLN_modulation."),
 )

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from convert.models.anatomy import Anatomy, Census, Expected, Names, Respellings, Shapes, biased, plain, under
+from convert.models.configuration import Configuration
 from convert.models.families.language_models import QWEN2, QWEN2_VL
 from convert.models.families.sd3 import SD3
 from convert.models.families.t5 import ANY_T5
@@ -248,6 +249,7 @@ FLUX1 = Family(
         other_keys=_XLABS,
     ),
     label="flux",
+    configuration=Configuration({"axes_dims_rope": [16, 56, 56]}),
     is_found_without_label=True,
     sdcpp=_HEADS_OF_128,
     comfyui=Support(head_width=128, reads_untranslated=True),
@@ -324,6 +326,7 @@ FLUX2 = Family(
     ),
     _anatomy(_flux2),
     instead_of=(CHROMA,),
+    configuration=Configuration({"axes_dims_rope": [32, 32, 32, 32], "rope_theta": 2000, "eps": 1e-6}),
     loras=Loras(
         (
             LoraSign(r"to_qkv_mlp_proj|_linear_(in|out)$|_stream_modulation"),

@@ -1,6 +1,7 @@
 """HiDream-I1, whose feed-forward layers are mixtures of experts."""
 
 from convert.models.anatomy import Anatomy, Census, Expected, biased, plain, under
+from convert.models.configuration import Configuration
 from convert.models.family import UNSUPPORTED, Family, Sign, Support
 from convert.models.time_curve import Embedder, TimeFed, added, silu
 from convert.models.usual_names import LAST, QKV, SWIGLU, TWO_LAYERS
@@ -30,6 +31,7 @@ HIDREAM_I1 = Family(
     (Sign("caption_projection.0.linear.weight", "double_stream_blocks.0.block.ff_i."),),
     Anatomy(_i1, "x_embedder.proj.bias", r"(double|single)_stream_blocks\.\d+"),
     label="hidream",
+    configuration=Configuration({"axes_dims_rope": [64, 32, 32], "num_activated_experts": 2}),
     sdcpp=UNSUPPORTED,
     comfyui=Support(sizes={(2560, 48)}),
     needs=("vae", "clip_l", "clip_g", "t5xxl", "llm"),

@@ -1,6 +1,7 @@
 """HunyuanVideo and its version 1.5, which both loaders run on Flux's modules."""
 
 from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, under
+from convert.models.configuration import Configuration
 from convert.models.families.flux import (
     FLUX2,
     MODULATIONS,
@@ -136,6 +137,7 @@ HUNYUAN_VIDEO = Family(
         once_loaded=_ONCE_LOADED,
     ),
     label="hyvid",
+    configuration=Configuration({"rope_theta": 256, "rope_axes_dim": [16, 56, 56], "qk_norm": "rms_norm"}),
     sdcpp=Support(refusal="of this family it has the text encoders and the VAE of HunyuanVideo 1.5 only"),
     comfyui=Support(head_width=128),
     may_have=("clip_l", "t5xxl"),

@@ -3,6 +3,7 @@
 import numpy as np
 
 from convert.models.anatomy import Anatomy, Census, Expected, biased, plain, under
+from convert.models.configuration import Configuration
 from convert.models.family import Family, Flag, Sign, Support
 from convert.models.time_curve import Embedder, TimeFed, frequencies, silu, waves
 from convert.models.usual_names import SANDWICH
@@ -30,6 +31,7 @@ IDEOGRAM = Family(
     sdcpp=Support(widths={4608}),
     comfyui=Support(widths={4608}),
     latent_channels=(32,),
+    configuration=Configuration({"rope_theta": 5_000_000, "mrope_section": [24, 20, 20], "norm_eps": 1e-5}),
     flags=(Flag("--uncond-diffusion-model UNCOND_MODEL"),),
     unquantized=("^input_proj.", "llm_cond_proj.", "^adaln_proj.", "embed_image_indicator."),
     time_fed=(

@@ -1,6 +1,7 @@
 """LTX-Video, and LTX-2, which adds a stream of audio."""
 
 from convert.models.anatomy import Anatomy, Census, Expected, Names, Shapes, biased, plain, under
+from convert.models.configuration import Configuration
 from convert.models.family import Family, Flag, Loras, LoraSign, Sign, Support
 from convert.models.name_table import NameTable, Rename, kept, within
 from convert.models.usual_names import TWO_LAYERS
@@ -74,6 +75,7 @@ LTX = Family(
     Anatomy(_ltx, "patchify_proj.bias", r"transformer_blocks\.\d+"),
     loras=Loras((LoraSign(r"^transformer_blocks_\d+_attn1_", (2048, 4096)),), "LTXVideoTransformer3DModel", _table),
     label="ltxv",
+    configuration=Configuration({"num_attention_heads": 32, "activation_fn": "gelu-approximate", "norm_eps": 1e-6}),
     sdcpp=Support(refusal="it has LTX-2, and not the earlier models without audio"),
     comfyui=Support(head_width=32),
     needs=("vae", "t5xxl"),

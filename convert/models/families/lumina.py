@@ -3,6 +3,7 @@
 import math
 
 from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, plain, under
+from convert.models.configuration import Configuration
 from convert.models.families.language_models import QWEN3
 from convert.models.family import UNSUPPORTED, Family, InputSize, Loras, LoraSign, Sign, Support
 from convert.models.name_table import Fuse, NameTable, Rename, Row, kept, within
@@ -107,6 +108,7 @@ Z_IMAGE = Family(
     Anatomy(_z_image, "x_embedder.bias", r"layers\.\d+", ("norm_final",)),
     loras=Loras((LoraSign(r"^layers_\d+_attention_(to_[qkv]|qkv)$"),), "ZImageTransformer2DModel", _z_image_table),
     label="lumina2",
+    configuration=Configuration({"rope_theta": 256, "t_scale": 1000, "axes_dims": [32, 48, 48], "norm_eps": 1e-5}),
     sdcpp=Support(head_width=128),
     comfyui=Support(widths={3840}, reads_untranslated=True),
     latent_channels=(16,),
@@ -128,6 +130,7 @@ LUMINA2 = Z_IMAGE.variant(
     anatomy=Anatomy(_lumina, "x_embedder.bias", r"layers\.\d+", ("norm_final",)),
     loras=Loras((LoraSign(r"^layers_\d+_(attn_to_|attention_)", (2304,)),), "Lumina2Transformer2DModel", _lumina_table),
     sdcpp=UNSUPPORTED,
+    configuration=Configuration({"axes_dim_rope": [32, 32, 32], "num_attention_heads": 24, "norm_eps": 1e-5}),
     comfyui=Support(widths={2304}),
     encoders=(),
     time_fed=(TimeFed(r"((layers|noise_refiner)\.\d+|final_layer)\.adaLN_modulation\.1", _lumina_curve),),

@@ -1,8 +1,11 @@
 """Qwen-Image, and the models with its blocks: Layered, Mage-Flow and Lens."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from convert.models.anatomy import Anatomy, Census, Expected, Names, biased, plain, under
+from convert.models.configuration import Config, Configuration, Marker
 from convert.models.families.language_models import QWEN2, QWEN2_VL
 from convert.models.family import Family, InputSize, Loras, LoraSign, Sign, Support
 from convert.models.time_curve import Embedder, TimeFed, added, frequencies, silu, waves
@@ -10,6 +13,7 @@ from convert.models.usual_names import QKV, SWIGLU, TWO_LAYERS
 from readers.tensors.dtypes import Array
 
 _TIME = under("time_text_embed.timestep_embedder", *TWO_LAYERS)
+_TIMESTEP_ZERO = "__index_timestep_zero__"
 _ADDITION = "time_text_embed.addition_t_embedding.weight"
 
 
@@ -45,13 +49,18 @@ def _mage_curve(model: Embedder) -> Array:
     return silu(model.mlp(_TIME, np.vstack(waves(rates, 1000 * model.sigma))))
 
 
+def _markers(config: Config) -> Iterator[Marker]:
+    if config.get("zero_cond_t"):  # Qwen-Image-Edit-2511 gives its reference pictures the timestep 0
+        yield Marker(_TIMESTEP_ZERO, "zero_cond_t", is_inside=True)
+
+
 _TIME_FED = r"transformer_blocks\.\d+\.(img|txt)_mod\.1|norm_out\.linear"
 _MODULATION = "transformer_blocks.0.img_mod.1.weight"
 
 QWEN_IMAGE = Family(
     "Qwen-Image",
     (Sign(_MODULATION), Sign("transformer_blocks.0.attn.norm_added_q.", "transformer_blocks.0.img_mlp.net.0.")),
-    Anatomy(_qwen, "img_in.bias", r"transformer_blocks\.\d+", ("__index_timestep_zero__",)),
+    Anatomy(_qwen, "img_in.bias", r"transformer_blocks\.\d+", (_TIMESTEP_ZERO,)),
     loras=Loras(
         # Flux 1 is as wide, and has 19 of these blocks.
         (LoraSign(r"^transformer_blocks_(\d+_(img|txt)_m|[2-5]\d_attn_)"),),
@@ -59,6 +68,7 @@ QWEN_IMAGE = Family(
         words=("img_mlp", "txt_mlp", "img_mod", "txt_mod", "img_in", "txt_in"),
     ),
     label="qwen_image",
+    configuration=Configuration({"axes_dims_rope": [16, 56, 56]}, _markers),
     is_found_without_label=False,
     sdcpp=Support(widths={3072}),
     comfyui=Support(widths={3072}),

@@ -1,6 +1,7 @@
 """Stable Diffusion 3 and 3.5."""
 
 from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, plain, under
+from convert.models.configuration import Configuration
 from convert.models.families.qwen_image import QWEN_IMAGE
 from convert.models.families.t5 import ANY_T5
 from convert.models.family import Family, Loras, LoraSign, Sign, Support
@@ -105,6 +106,7 @@ SD3 = Family(
         kohya_loads=True,
     ),
     label="sd3",
+    configuration=Configuration({"attention_head_dim": 64}),
     sdcpp=Support(sizes=_SIZES),
     comfyui=Support(sizes=_SIZES, reads_untranslated=True),
     needs=("vae", "clip_l", "clip_g", "t5xxl"),

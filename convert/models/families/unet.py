@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, plain, under
+from convert.models.configuration import SCHEDULER, AnyOf, Config, Configuration, Marker
 from convert.models.family import UNSUPPORTED, Family, Flag, InputSize, Loras, LoraSign, Sign, Support
 from convert.models.name_table import NameTable, Rename, Row, kept, within
 from convert.models.time_curve import Embedder, TimeFed, added, frequencies, silu, waves
@@ -156,6 +157,38 @@ def _curve(model: Embedder) -> Array:
     return silu(vector)
 
 
+_PREDICTION, _ZERO_SNR = f"{SCHEDULER}prediction_type", f"{SCHEDULER}rescale_betas_zero_snr"
+
+
+def _markers(config: Config) -> Iterator[Marker]:
+    is_v = config.get(_PREDICTION) == "v_prediction"
+    if not str(config.get(f"{SCHEDULER}_class_name")).startswith("EDM"):
+        yield from [Marker("v_pred", _PREDICTION)] if is_v else ()
+        yield from [Marker("ztsnr", _ZERO_SNR)] if config.get(_ZERO_SNR) else ()
+    elif is_v:  # CosXL
+        for end, default in (("sigma_max", 80), ("sigma_min", 0.002)):
+            sigma = config.get(SCHEDULER + end)
+            yield Marker(f"edm_vpred.{end}", SCHEDULER + end, sigma if isinstance(sigma, int | float) else default)
+    else:  # Playground 2.5, whose statistics ComfyUI has itself
+        yield from (Marker(name, f"{SCHEDULER}_class_name") for name in ("edm_mean", "edm_std"))
+
+
+def _configuration(*heads: int | list[int]) -> Configuration:
+    """diffusers calls the number of heads their dimension. Distilled models have fewer levels."""
+    per_level = [each if isinstance(each, list) else [each] * 4 for each in heads]
+    schedule = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear", "num_train_timesteps": 1000}
+    assumed = {
+        "attention_head_dim": AnyOf((*heads, *per_level, *(each[:3] for each in per_level))),
+        "act_fn": "silu",
+        "norm_num_groups": 32,
+        "flip_sin_to_cos": True,
+        "freq_shift": 0,
+        **{SCHEDULER + key: value for key, value in schedule.items()},
+        _PREDICTION: AnyOf(("epsilon", "v_prediction")),
+    }
+    return Configuration(assumed, _markers)
+
+
 _ENDS = ("conv_in.", "conv_out.", "^input_blocks.0.0.", "^out.2.")
 _CROSS_KEYS = "attn2.to_k.weight"
 # diffusers' UNets for video, and those that take no text.
@@ -197,6 +230,7 @@ SD1 = _ANY_VERSION.variant(
     time_fed=(TimeFed(_STAGE + r"\.emb_layers\.1", _curve),),
     sensitivities={r".*\.attn2\.": 0.043},
     label="sd1",
+    configuration=_configuration(8),
     sdcpp=_SD_SUPPORT,
     comfyui=_SD_SUPPORT,
     needs=("vae", "clip_l"),
@@ -210,6 +244,7 @@ SD2 = SD1.variant(
     (Sign("input_blocks.", input_size=_SD2_TEXT), _in_diffusers("conv_in.", input_size=_SD2_TEXT)),
     loras=_loras_for_text(1024, unless=(768,)),
     text_size=_SD2_TEXT,
+    configuration=_configuration([5, 10, 20, 20])._replace(is_guessed=True),
     clip_l_width=1024,
     checkpoint_prefixes=("first_stage_model.", "cond_stage_model.model.", "conditioner.embedders.0.model."),
 )
@@ -224,6 +259,7 @@ SDXL = SD1.variant(
     instead_of=(SD2,),
     loras=_loras_for_text(2048, 1280, unless=(768, 1024)),  # in the earlier ones, a motion module is 1280 wide too
     label="sdxl",
+    configuration=_configuration([5, 10, 20], [6, 12, 24, 24]),
     sdcpp=Support(sizes={_XL}, may_build_others=True, reads_untranslated=True),
     comfyui=Support(sizes={_XL, _REFINER}, may_build_others=True, reads_untranslated=True),
     needs=("vae", "clip_l", "clip_g"),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, plain, under
+from convert.models.configuration import Configuration
 from convert.models.families.t5 import UMT5
 from convert.models.family import Family, Flag, InputSize, Loras, LoraSign, Sign, Support
 from convert.models.name_table import Fuse, NameTable, Rename, Reshape, Row, kept, within
@@ -117,6 +118,7 @@ WAN = Family(
     _anatomy(),
     loras=Loras((_LORA_SIGN,), "WanTransformer3DModel", _table),
     label="wan",
+    configuration=Configuration({"attention_head_dim": 128, "patch_size": [1, 2, 2], "eps": 1e-6}),
     sdcpp=Support(sizes={(1536, 30), (3072, 30), (5120, 40)}),
     comfyui=Support(head_width=128),
     needs=("vae", "t5xxl"),
