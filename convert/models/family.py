@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from convert.models.anatomy import Anatomy, Census, Names, Respellings
 from convert.models.configuration import Configuration
+from convert.models.memory import MemoryUse
 from convert.models.name_table import NameTable, Translation
 from convert.models.parts import DIFFUSION, ENCODER_PREFIXES
 from convert.models.time_curve import TimeFed
@@ -150,6 +151,7 @@ class Family:
     needs: Names = ("vae", "llm")  # the other components
     may_have: Names = ()  # and those that only some of its models or loaders take
     latent_channels: tuple[int, ...] = ()  # of its VAE
+    memory: tuple[MemoryUse, ...] = (MemoryUse(),)  # the first that is for its width
     clip_l_width: int = 768
     encoders: tuple["Family", ...] = ()  # what its T5 or language model may be; messages name the last
     text_size: InputSize | None = None  # where other models have the same names, for another text encoder

@@ -39,7 +39,19 @@ MODULES = {
 FOLDERS = {
     "readers": ["blobs", "tensors", "pickles", "formats", "schemes", "opening"],
     "writers": ["formats", "kernels", "encodings"],
-    "convert": ["models", "lora", "targets", "precision", "planning", "folders", "checking", "batches", "views", "cli"],
+    "convert": [
+        "models",
+        "lora",
+        "targets",
+        "precision",
+        "planning",
+        "cards",
+        "folders",
+        "checking",
+        "batches",
+        "views",
+        "cli",
+    ],
 }
 
 

@@ -3,6 +3,7 @@
 from convert.models.anatomy import Anatomy, Census, Expected, biased, plain, under
 from convert.models.families.lumina import LUMINA2
 from convert.models.family import Family, Sign
+from convert.models.memory import MemoryUse
 from convert.models.time_curve import Embedder, TimeFed, silu
 from convert.models.usual_names import QKV, TWO_LAYERS
 from readers.tensors.dtypes import Array
@@ -38,6 +39,7 @@ BOOGU = Family(
     "Boogu",
     (Sign("double_stream_layers.0.img_instruct_attn.processor.img_to_q."),),
     Anatomy(_boogu, "x_embedder.bias", r"single_stream_layers\.\d+"),
+    memory=(MemoryUse(factor=2.15),),
     instead_of=(LUMINA2,),
     unquantized=("time_caption_embed.", "ref_image_patch_embedder."),
     time_fed=(TimeFed(r"\w+\.\d+\.\w*norm\d\.linear|norm_out\.linear_1", _curve),),

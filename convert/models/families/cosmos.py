@@ -7,6 +7,7 @@ import numpy as np
 from convert.models.anatomy import Anatomy, Census, Expected, Names, biased, plain, under
 from convert.models.families.language_models import QWEN3
 from convert.models.family import UNSUPPORTED, Family, Sign, Support
+from convert.models.memory import MemoryUse
 from convert.models.time_curve import Embedder, TimeFed, frequencies, silu, waves
 from convert.models.usual_names import TWO_LAYERS
 from readers.tensors.dtypes import Array
@@ -51,6 +52,7 @@ COSMOS = Family(
     "Cosmos",
     (Sign("blocks.0.mlp.layer1.weight", "blocks.0.adaln_modulation_cross_attn.1."),),
     Anatomy(_cosmos, "x_embedder.proj.1.weight", r"blocks\.\d+", _EXTRAS),
+    memory=(MemoryUse(factor=0.95, at_width=2048),),
     label="cosmos",
     sdcpp=UNSUPPORTED,
     comfyui=Support(sizes={(2048, 28), (5120, 36)}),

@@ -3,6 +3,7 @@
 from convert.models.anatomy import Anatomy, Census, Expected, biased, plain, under
 from convert.models.configuration import Configuration
 from convert.models.family import Family, Sign, Support
+from convert.models.memory import MemoryUse
 from convert.models.usual_names import QKV, TWO_LAYERS
 
 
@@ -18,6 +19,7 @@ ERNIE = Family(
     "ERNIE-Image",
     (Sign("layers.0.adaLN_sa_ln.weight"),),
     Anatomy(_ernie, "x_embedder.proj.bias", r"layers\.\d+"),
+    memory=(MemoryUse(factor=10, pixel_stride=16),),
     comfyui=Support(sizes={(4096, 36)}),
     latent_channels=(32,),
     configuration=Configuration({"rope_theta": 256, "rope_axes_dim": [32, 48, 48], "eps": 1e-6}),

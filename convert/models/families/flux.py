@@ -18,6 +18,7 @@ from convert.models.family import (
     Sign,
     Support,
 )
+from convert.models.memory import MemoryUse
 from convert.models.name_table import Fuse, NameTable, Rename, Row, kept, within
 from convert.models.time_curve import Embedder, TimeFed, added, silu
 from convert.models.usual_names import ADDED_QKV, ATTENTION_QKV, FINAL_LAYER, GATED_MLP, embedder, feed_forward
@@ -240,6 +241,7 @@ FLUX1 = Family(
         Sign(_SINGLE_BLOCKS, "x_embedder.weight", without=("time", "t_"), translation=_flux1_table),
     ),
     _anatomy(_flux),
+    memory=(MemoryUse(factor=3.1),),
     instead_of=(SD3,),  # under diffusers' names, a LoRA's double blocks look like its, or Qwen-Image's
     loras=Loras(
         (LoraSign(r"^(double_blocks|single_blocks|single_transformer_blocks)_"),),
@@ -287,6 +289,7 @@ LONGCAT = FLUX1.variant(
             translation=_longcat_table,
         ),
     ),
+    memory=(MemoryUse(factor=2.5),),
     anatomy=_anatomy(_longcat),
     time_fed=(TimeFed(MODULATIONS, _longcat_curve),),
     sensitivities={},
@@ -301,6 +304,7 @@ CHROMA = FLUX1.variant(
         Sign("double_blocks.", "distilled_guidance_layer."),
         Sign(_SINGLE_BLOCKS, "distilled_guidance_layer.", translation=_chroma_table),
     ),
+    memory=(MemoryUse(factor=3.2),),
     anatomy=_anatomy(_chroma),
     time_fed=(),
     instead_of=(LONGCAT,),
@@ -315,6 +319,7 @@ CHROMA = FLUX1.variant(
 RADIANCE = CHROMA.variant(
     "Chroma Radiance",
     (Sign("nerf_final_layer_conv."),),
+    memory=(MemoryUse(factor=0.044, pixel_stride=1),),
     anatomy=_anatomy(_radiance, extras=("__x0__", "__32x32__", "__sequential__")),
     needs=("t5xxl",),
 )
@@ -325,6 +330,7 @@ FLUX2 = Family(
         Sign(_SINGLE_BLOCKS, "double_stream_modulation_img.linear.", "time_guidance_embed.", translation=_flux2_table),
     ),
     _anatomy(_flux2),
+    memory=(MemoryUse(factor=3.1 * 4, at_width=2604, pixel_stride=16),),
     instead_of=(CHROMA,),
     configuration=Configuration({"axes_dims_rope": [32, 32, 32, 32], "rope_theta": 2000, "eps": 1e-6}),
     loras=Loras(
@@ -352,6 +358,7 @@ SEFI = FLUX2.variant(
 OVIS = LONGCAT.variant(
     "Ovis-Image",
     (Sign("double_blocks.0.img_mlp.gate_proj.weight"),),
+    memory=FLUX1.memory,
     anatomy=_anatomy(_ovis, respellings=((r"^semantic_txt_norm\.", "txt_norm."),)),
     instead_of=(FLUX2,),
     encoders=(),

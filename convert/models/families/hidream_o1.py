@@ -2,6 +2,7 @@
 
 from convert.models.anatomy import Anatomy, Census, Expected, biased, plain, under
 from convert.models.family import Family, Sign, Support
+from convert.models.memory import MemoryUse
 from convert.models.usual_names import GATED_MLP
 
 
@@ -21,6 +22,7 @@ HIDREAM_O1 = Family(
     "HiDream-O1",
     (Sign("x_embedder.proj1.weight", "language_model.layers.0.self_attn.q_proj."),),
     Anatomy(_o1, "language_model.norm.weight", r"language_model\.layers\.\d+", ("lm_head",)),
+    memory=(MemoryUse(factor=0.033, pixels=(2048, 2048), pixel_stride=1),),
     sdcpp=Support(sizes={(4096, 36)}),
     comfyui=Support(sizes={(4096, 36)}),
     needs=(),

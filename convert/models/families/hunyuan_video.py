@@ -14,6 +14,7 @@ from convert.models.families.flux import (
     with_guidance,
 )
 from convert.models.family import Family, Loras, LoraSign, Sign, Support
+from convert.models.memory import MemoryUse
 from convert.models.name_table import Fuse, NameTable, Rename, kept, within
 from convert.models.time_curve import Embedder, TimeFed, added, silu
 from convert.models.usual_names import ADDED_QKV, ATTENTION_QKV, FINAL_LAYER, embedder, feed_forward
@@ -129,6 +130,7 @@ HUNYUAN_VIDEO = Family(
         extras=("cond_type_embedding",),
         respellings=_IN_BLOCKS + _NORMS_AND_EMBEDDERS + SCALES,
     ),
+    memory=(MemoryUse(factor=1.8, pixels=(848, 480), frames=73),),
     instead_of=(FLUX2,),
     loras=Loras(
         (LoraSign(r"token_refiner|(img|txt)_mlp_fc[12]$|_mod_linear$"),),
@@ -150,6 +152,7 @@ HUNYUAN_VIDEO = Family(
 HUNYUAN_VIDEO_1_5 = HUNYUAN_VIDEO.variant(
     "HunyuanVideo 1.5",
     (Sign(_REFINER, "byt5_in.", "cond_type_embedding."),),
+    memory=(MemoryUse(factor=4, pixels=(848, 480), frames=73, pixel_stride=16),),
     sdcpp=Support(head_width=128),
     needs=("vae", "llm", "t5xxl"),
 )

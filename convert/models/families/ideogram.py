@@ -5,6 +5,7 @@ import numpy as np
 from convert.models.anatomy import Anatomy, Census, Expected, biased, plain, under
 from convert.models.configuration import Configuration
 from convert.models.family import Family, Flag, Sign, Support
+from convert.models.memory import MemoryUse
 from convert.models.time_curve import Embedder, TimeFed, frequencies, silu, waves
 from convert.models.usual_names import SANDWICH
 from readers.tensors.dtypes import Array
@@ -28,6 +29,7 @@ IDEOGRAM = Family(
     "Ideogram 4",
     (Sign("embed_image_indicator.weight"),),
     Anatomy(_ideogram, "input_proj.bias", r"layers\.\d+"),
+    memory=(MemoryUse(factor=11.6, pixel_stride=16),),
     sdcpp=Support(widths={4608}),
     comfyui=Support(widths={4608}),
     latent_channels=(32,),

@@ -4,6 +4,7 @@ from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, pl
 from convert.models.configuration import Configuration
 from convert.models.families.qwen_image import QWEN_IMAGE
 from convert.models.family import Family, Loras, LoraSign, Sign
+from convert.models.memory import MemoryUse
 from convert.models.name_table import NameTable, Rename, Reshape, within
 from convert.models.usual_names import embedder
 
@@ -60,5 +61,6 @@ KREA = Family(
     instead_of=(QWEN_IMAGE,),  # whose LoRAs are told by having 20 or more of diffusers' blocks
     configuration=Configuration({"axes_dims_rope": [32, 48, 48], "rope_theta": 1000, "norm_eps": 1e-5}),
     loras=Loras(_LORA_SIGNS, "Krea2Transformer2DModel", _table),
+    memory=(MemoryUse(factor=2.2),),
     unquantized=("^first.", "^last.", "^tmlp.", "^tproj.", "^txtmlp.", "time_mod_proj.", "projector."),
 )

@@ -2,6 +2,7 @@
 
 from convert.models.anatomy import Anatomy, Census, Expected, biased, plain, under
 from convert.models.family import UNSUPPORTED, Family, Sign
+from convert.models.memory import MemoryUse
 from convert.models.usual_names import GATED_MLP, TWO_LAYERS
 
 
@@ -20,6 +21,7 @@ LINGBOT = Family(
     "LingBot-Video",
     (Sign("patch_embedder.weight"),),
     Anatomy(_lingbot, "patch_embedder.weight", r"blocks\.\d+"),
+    memory=(MemoryUse(pixels=(832, 480), frames=81),),
     comfyui=UNSUPPORTED,
     unquantized=("_embedder.", "time_modulation.", "norm_out_modulation."),
     is_video=True,

@@ -3,6 +3,7 @@
 from convert.models.anatomy import Anatomy, Census, Expected, Names, Shapes, biased, plain, under
 from convert.models.configuration import Configuration
 from convert.models.family import Family, Flag, Loras, LoraSign, Sign, Support
+from convert.models.memory import MemoryUse
 from convert.models.name_table import NameTable, Rename, kept, within
 from convert.models.usual_names import TWO_LAYERS
 
@@ -73,6 +74,7 @@ LTX = Family(
         Sign(*_DIFFUSERS, without=("audio_proj_in.",), translation=_table),  # not LTX-2
     ),
     Anatomy(_ltx, "patchify_proj.bias", r"transformer_blocks\.\d+"),
+    memory=(MemoryUse(factor=5.5, at_width=2048, pixels=(768, 512), frames=97, pixel_stride=32, frame_stride=8),),
     loras=Loras((LoraSign(r"^transformer_blocks_\d+_attn1_", (2048, 4096)),), "LTXVideoTransformer3DModel", _table),
     label="ltxv",
     configuration=Configuration({"num_attention_heads": 32, "activation_fn": "gelu-approximate", "norm_eps": 1e-6}),
@@ -88,6 +90,8 @@ LTX = Family(
 LTX2 = LTX.variant(
     "LTX-2",
     (Sign(_TIMESTEP_EMBEDDER, "audio_adaln_single."),),
+    # Its latent is packed with the sound, so ComfyUI counts each of its 128 channels.
+    memory=(MemoryUse(factor=0.077 * 128, pixels=(768, 512), frames=97, pixel_stride=32, frame_stride=8),),
     anatomy=Anatomy(_ltx2, "patchify_proj.bias", r"transformer_blocks\.\d+"),
     sdcpp=Support(head_width=32),
     has_sizes_in_metadata=True,

@@ -6,6 +6,7 @@ from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, pl
 from convert.models.configuration import Configuration
 from convert.models.families.language_models import QWEN3
 from convert.models.family import UNSUPPORTED, Family, InputSize, Loras, LoraSign, Sign, Support
+from convert.models.memory import MemoryUse
 from convert.models.name_table import Fuse, NameTable, Rename, Row, kept, within
 from convert.models.time_curve import Embedder, TimeFed, silu
 from convert.models.usual_names import (
@@ -106,6 +107,7 @@ Z_IMAGE = Family(
     "Z-Image",
     (Sign("cap_embedder.0.weight", "all_x_embedder.", translation=_z_image_table), Sign("cap_embedder.0.weight")),
     Anatomy(_z_image, "x_embedder.bias", r"layers\.\d+", ("norm_final",)),
+    memory=(MemoryUse(factor=2.8),),
     loras=Loras((LoraSign(r"^layers_\d+_attention_(to_[qkv]|qkv)$"),), "ZImageTransformer2DModel", _z_image_table),
     label="lumina2",
     configuration=Configuration({"rope_theta": 256, "t_scale": 1000, "axes_dims": [32, 48, 48], "norm_eps": 1e-5}),
@@ -127,6 +129,7 @@ LUMINA2 = Z_IMAGE.variant(
         Sign(_CAPTION, "noise_refiner.0.adaLN_modulation.1."),
         Sign("time_caption_embed.caption_embedder.", "context_refiner.0.attn.to_q.", translation=_lumina_table),
     ),
+    memory=(MemoryUse(factor=1.4),),
     anatomy=Anatomy(_lumina, "x_embedder.bias", r"layers\.\d+", ("norm_final",)),
     loras=Loras((LoraSign(r"^layers_\d+_(attn_to_|attention_)", (2304,)),), "Lumina2Transformer2DModel", _lumina_table),
     sdcpp=UNSUPPORTED,

@@ -2,6 +2,7 @@
 
 from convert.models.anatomy import Anatomy, Census, Expected, biased, plain, under
 from convert.models.family import UNSUPPORTED, Family, Flag, Sign
+from convert.models.memory import MemoryUse
 from convert.models.time_curve import Embedder, TimeFed, silu
 from readers.tensors.dtypes import Array
 
@@ -26,6 +27,8 @@ MINIMAX = Family(
     "MiniMax-H3",
     (Sign("video_patch_proj.weight", "audio_patch_proj.weight"),),
     Anatomy(_minimax, "video_patch_proj.bias", r"blocks\.\d+", ("time_embedder",)),
+    # Its latent is packed with the sound, so ComfyUI counts each of its 24 channels.
+    memory=(MemoryUse(factor=0.114 * 24, pixels=(1344, 768), frames=124, pixel_stride=16, frame_stride=3),),
     comfyui=UNSUPPORTED,
     flags=(Flag("--audio-vae AUDIO_VAE"),),
     unquantized=("_patch_proj.", "condition_proj.", "time_embedder."),

@@ -2,6 +2,7 @@
 
 from convert.models.anatomy import Anatomy, Census, Expected, biased, plain, under
 from convert.models.family import Family, Flag, Sign, Support
+from convert.models.memory import MemoryUse
 from convert.models.time_curve import Embedder, TimeFed, silu
 from convert.models.usual_names import SWIGLU, TIME_MLP, TIMESTEP
 from readers.tensors.dtypes import Array
@@ -32,6 +33,7 @@ PID = Family(
     "PiD",
     (Sign("net.lq_proj.latent_proj.0.weight"),),
     Anatomy(_pid, "net.s_embedder.proj.bias", r"net\.patch_blocks\.\d+"),
+    memory=(MemoryUse(factor=0.04, pixels=(2048, 2048), pixel_stride=1),),
     sdcpp=Support(widths={1536}),
     comfyui=Support(sizes={(1536, 14)}),
     flags=(Flag("--vae-format VAE_FORMAT -r IMAGE"),),

@@ -8,6 +8,7 @@ from convert.models.anatomy import Anatomy, Census, Expected, Names, biased, pla
 from convert.models.configuration import Config, Configuration, Marker
 from convert.models.families.language_models import QWEN2, QWEN2_VL
 from convert.models.family import Family, InputSize, Loras, LoraSign, Sign, Support
+from convert.models.memory import MemoryUse
 from convert.models.time_curve import Embedder, TimeFed, added, frequencies, silu, waves
 from convert.models.usual_names import QKV, SWIGLU, TWO_LAYERS
 from readers.tensors.dtypes import Array
@@ -61,6 +62,7 @@ QWEN_IMAGE = Family(
     "Qwen-Image",
     (Sign(_MODULATION), Sign("transformer_blocks.0.attn.norm_added_q.", "transformer_blocks.0.img_mlp.net.0.")),
     Anatomy(_qwen, "img_in.bias", r"transformer_blocks\.\d+", (_TIMESTEP_ZERO,)),
+    memory=(MemoryUse(factor=1.8, pixels=(1328, 1328)),),
     loras=Loras(
         # Flux 1 is as wide, and has 19 of these blocks.
         (LoraSign(r"^transformer_blocks_(\d+_(img|txt)_m|[2-5]\d_attn_)"),),
@@ -82,6 +84,7 @@ MAGE_FLOW = Family(
     "Mage-Flow",
     (Sign(_MODULATION, input_size=InputSize("img_in.weight", 128)),),
     QWEN_IMAGE.anatomy,
+    memory=(MemoryUse(factor=6.5, pixel_stride=16),),
     instead_of=(LAYERED,),
     sdcpp=Support(sizes={(3072, 12)}),
     comfyui=Support(widths={3072}),
@@ -92,6 +95,7 @@ LENS = Family(
     "Lens",
     (Sign("transformer_blocks.0.attn.norm_added_q.weight", "transformer_blocks.0.img_mlp.w1.weight"),),
     Anatomy(_lens, "img_in.bias", r"transformer_blocks\.\d+"),
+    memory=(MemoryUse(factor=4, pixel_stride=16),),
     instead_of=(MAGE_FLOW,),
     time_fed=QWEN_IMAGE.time_fed,
 )

@@ -5,6 +5,7 @@ from convert.models.configuration import Configuration
 from convert.models.families.qwen_image import QWEN_IMAGE
 from convert.models.families.t5 import ANY_T5
 from convert.models.family import Family, Loras, LoraSign, Sign, Support
+from convert.models.memory import MemoryUse
 from convert.models.name_table import Fuse, NameTable, Rename, Row, Swap, kept, within
 from convert.models.parts import ENCODER_PREFIXES
 from convert.models.time_curve import Embedder, TimeFed, added, silu
@@ -98,6 +99,7 @@ SD3 = Family(
     "SD3",
     (Sign("joint_blocks."), Sign("transformer_blocks.0.attn.add_q_proj.", "pos_embed.proj.", translation=_table)),
     Anatomy(_sd3, "x_embedder.proj.bias", r"joint_blocks\.\d+"),
+    memory=(MemoryUse(factor=1.6),),
     instead_of=(QWEN_IMAGE,),  # whose LoRAs are told by having 20 or more of these blocks
     loras=Loras(
         (LoraSign(r"^joint_blocks_"), LoraSign(_JOINT, (1536, 2432))),

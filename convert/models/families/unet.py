@@ -12,6 +12,7 @@ import numpy as np
 from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, plain, under
 from convert.models.configuration import SCHEDULER, AnyOf, Config, Configuration, Marker
 from convert.models.family import UNSUPPORTED, Family, Flag, InputSize, Loras, LoraSign, Sign, Support
+from convert.models.memory import MemoryUse
 from convert.models.name_table import NameTable, Rename, Row, kept, within
 from convert.models.time_curve import Embedder, TimeFed, added, frequencies, silu, waves
 from convert.models.usual_names import embedder, numbers
@@ -226,6 +227,7 @@ _SD_SUPPORT = Support(sizes={(320, 16)}, may_build_others=True, reads_untranslat
 SD1 = _ANY_VERSION.variant(
     "SD 1",
     (Sign("input_blocks."), _in_diffusers("conv_in.", "time_embedding.")),
+    memory=(MemoryUse(factor=1, pixels=(512, 512)),),
     loras=_loras_for_text(768),
     time_fed=(TimeFed(_STAGE + r"\.emb_layers\.1", _curve),),
     sensitivities={r".*\.attn2\.": 0.043},
@@ -242,6 +244,7 @@ _SD2_TEXT = InputSize(_CROSS_KEYS, 1024)
 SD2 = SD1.variant(
     "SD 2",
     (Sign("input_blocks.", input_size=_SD2_TEXT), _in_diffusers("conv_in.", input_size=_SD2_TEXT)),
+    memory=(MemoryUse(factor=1, pixels=(768, 768)),),
     loras=_loras_for_text(1024, unless=(768,)),
     text_size=_SD2_TEXT,
     configuration=_configuration([5, 10, 20, 20])._replace(is_guessed=True),
@@ -256,6 +259,7 @@ SDXL = SD1.variant(
         Sign("input_blocks.", input_size=InputSize(_CROSS_KEYS, 2048)),
         _in_diffusers("add_embedding.linear_1."),
     ),
+    memory=(MemoryUse(factor=0.8),),
     instead_of=(SD2,),
     loras=_loras_for_text(2048, 1280, unless=(768, 1024)),  # in the earlier ones, a motion module is 1280 wide too
     label="sdxl",
@@ -273,6 +277,7 @@ SDXL = SD1.variant(
 SVD = _ANY_VERSION.variant(
     "SVD",
     (Sign("input_blocks.8.0.time_mixer.mix_factor"),),
+    memory=(MemoryUse(pixels=(1024, 576), frames=14, frame_stride=1),),
     instead_of=(SDXL,),
     anatomy=None,
     sdcpp=Support(doubt="it detects SVD, and has no conditioning for it"),

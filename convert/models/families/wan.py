@@ -6,6 +6,7 @@ from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, pl
 from convert.models.configuration import Configuration
 from convert.models.families.t5 import UMT5
 from convert.models.family import Family, Flag, InputSize, Loras, LoraSign, Sign, Support
+from convert.models.memory import MemoryUse
 from convert.models.name_table import Fuse, NameTable, Rename, Reshape, Row, kept, within
 from convert.models.usual_names import embedder, feed_forward
 
@@ -116,6 +117,10 @@ WAN = Family(
         ),
     ),
     _anatomy(),
+    memory=(
+        MemoryUse(factor=1, at_width=2222, pixels=(1280, 704), frames=49, pixel_stride=16, only_width=3072),
+        MemoryUse(factor=1, at_width=2222, pixels=(832, 480), frames=81),
+    ),
     loras=Loras((_LORA_SIGN,), "WanTransformer3DModel", _table),
     label="wan",
     configuration=Configuration({"attention_head_dim": 128, "patch_size": [1, 2, 2], "eps": 1e-6}),
