@@ -51,7 +51,7 @@ def _weights(plan: Plan, for_sdcpp: bool) -> int:
     return by_part[DIFFUSION] or sum(by_part.values())
 
 
-def room_for(plan: Plan, for_sdcpp: bool = False) -> Room | None:
+def room_on_card(plan: Plan, for_sdcpp: bool = False) -> Room | None:
     """None for a model that is not recognised."""
     if plan.model is None:
         return None

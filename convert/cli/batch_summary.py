@@ -22,13 +22,16 @@ def _table(outcomes: Sequence[Outcome]) -> list[str]:
     return table(rows, "<<<", widest=50)
 
 
-def _short_line(outcome: Outcome) -> str:
+def _short_lines(outcome: Outcome) -> Iterator[str]:
     name, output = Path(outcome.source).name, Path(outcome.output)
     if not outcome.output_bytes:
-        return f"  {outcome.status:>18}  {name}: {_reason(outcome)}"
+        yield f"  {outcome.status:>18}  {name}"
+        yield f"{'':22}{_reason(outcome)}"
+        return
     sizes = f"{size_text(outcome.source_bytes)} -> {size_text(outcome.output_bytes):>7}"
-    is_renamed = stem_of(name) != output.stem and name not in (output.name, output.stem)
-    return f"  {'up to date' if outcome.reason else sizes:>18}  {name}" + f", as {output.name}" * is_renamed
+    yield f"  {'up to date' if outcome.reason else sizes:>18}  {name}"
+    if stem_of(name) != output.stem and name not in (output.name, output.stem):
+        yield f"  {'as':>18}  {output.name}"
 
 
 def _by_folder(outcomes: Sequence[Outcome]) -> Iterator[str]:
@@ -39,7 +42,7 @@ def _by_folder(outcomes: Sequence[Outcome]) -> Iterator[str]:
 
     for (source, output), group in itertools.groupby(sorted(outcomes, key=folders), folders):
         yield f"{source} -> {output}"
-        yield from map(_short_line, group)
+        yield from itertools.chain.from_iterable(map(_short_lines, group))
 
 
 def _warnings(outcomes: Sequence[Outcome]) -> Iterator[str]:

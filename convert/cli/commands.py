@@ -111,7 +111,7 @@ def inspect(
         if typed["json"]:
             terminal.json_result({"ok": is_sound, "results": each})
         else:
-            terminal.result(several.lines(each))
+            terminal.result(several.lines(each, sys.stdout.isatty()))
         raise typer.Exit(int(not is_sound))
     facts = overview.overview(source[0], Options.parse(typed), tree or typed["json"])
     if typed["json"]:

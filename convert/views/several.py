@@ -1,6 +1,7 @@
 """`convert inspect` on many models: a line for each."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -66,7 +67,18 @@ def _row(facts: dict[str, Any]) -> tuple[str, ...]:
     return facts["source"], model, _main_type(facts), size_text(facts["nbytes"])
 
 
-def lines(results: Sequence[dict[str, Any]]) -> Iterator[str]:
-    yield from table(list(map(_row, results)), "<<<>")
+def _by_folder(results: Sequence[dict[str, Any]]) -> Iterator[str]:
+    """For a terminal, where a whole path does not fit beside the rest."""
+    rows: dict[str, list[tuple[str, ...]]] = defaultdict(list)
+    for source, *facts in map(_row, results):
+        folder, name = os.path.split(source.rstrip("/"))
+        rows[folder or os.curdir].append((name, *facts))
+    for folder, own in rows.items():
+        yield folder
+        yield from table(own, "<<<>")
+
+
+def lines(results: Sequence[dict[str, Any]], is_terminal: bool) -> Iterator[str]:
+    yield from _by_folder(results) if is_terminal else table(list(map(_row, results)), "<<<>")
     yield from (f"{facts['source']}: {damage}" for facts in results if (damage := _damage(facts)))
     yield f"{counted(len(results), 'model')}, {size_text(sum(facts.get('nbytes', 0) for facts in results))}"

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from convert.cards.room import MIB, room_for
+from convert.cards.room import MIB, room_on_card
 from convert.options import Options
 from convert.planning.plan import make_plan
 from readers.blobs.session import Session
@@ -12,7 +12,7 @@ from writers.formats.safetensors_file import SAFETENSORS
 
 def room(shapes, dtype="BF16", **more):
     with Session() as session:
-        return room_for(make_plan(hollow.hollow(shapes, dtype=dtype), SAFETENSORS, Options(), session), **more)
+        return room_on_card(make_plan(hollow.hollow(shapes, dtype=dtype), SAFETENSORS, Options(), session), **more)
 
 
 def count(shapes):
