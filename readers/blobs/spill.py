@@ -60,7 +60,7 @@ class Spill:
         if self._folder and self._folder.is_dir():
             return self._folder
         # /tmp is often held in memory.
-        if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK):
+        if os.name == "posix" and "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK):
             return Path("/var/tmp")
         return Path(tempfile.gettempdir())
 
