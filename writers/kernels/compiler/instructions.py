@@ -1,6 +1,7 @@
 """The two operations that CPUs differ in. Each is made of what this one has, and gives the same bits on all."""
 
 import functools
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from numba.core import cgutils
 from writers.kernels.compiler.cpu import machine
 
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+_NEON_REGISTER = ir.VectorType(ir.IntType(8), 16)
 
 
 def call_intrinsic(builder: Any, name: str, result: Any, *args: Any) -> Any:
@@ -72,9 +74,34 @@ def _permuted(builder: Any, table: Sequence[float], places: Any) -> Any:
     return found
 
 
+def _has_neon() -> bool:
+    return str(llvm.get_process_triple()).startswith(("aarch64-", "arm64-"))
+
+
+def _joined(builder: Any, low: Any, high: Any) -> Any:
+    return builder.shuffle_vector(low, high, _numbers(range(2 * low.type.count)))
+
+
+def _picked_by_bytes(builder: Any, table: Sequence[float], places: Any) -> Any:
+    """NEON's `tbl` looks bytes up in four registers, which hold sixteen floats. LLVM does not find it unasked."""
+    data = struct.pack("<16f", *table)
+    registers = [ir.Constant(_NEON_REGISTER, list(data[at : at + 16])) for at in range(0, len(data), 16)]
+    # Place p becomes the four bytes 4p, 4p + 1, 4p + 2 and 4p + 3.
+    offsets = builder.add(builder.mul(places, _numbers([0x04040404] * 16)), _numbers([0x03020100] * 16))
+    quarters = []
+    for first in range(0, 16, 4):
+        quarter = builder.shuffle_vector(offsets, offsets, _numbers(range(first, first + 4)))
+        wanted = builder.bitcast(quarter, _NEON_REGISTER)
+        found = call_intrinsic(builder, "aarch64.neon.tbl4.v16i8", _NEON_REGISTER, *registers, wanted)
+        quarters.append(builder.bitcast(found, ir.VectorType(_FLOAT, 4)))
+    return _joined(builder, _joined(builder, *quarters[:2]), _joined(builder, *quarters[2:]))
+
+
 @functools.cache
 def permute_width() -> int:
-    """The longest table that one instruction looks up in: 16 with AVX-512, 8 with AVX2, or else 0."""
+    """The longest table that one instruction looks up in: 16 with AVX-512 or NEON, 8 with AVX2, or else 0."""
+    if _has_neon():
+        return 16
 
     def probe(builder: Any, places: Any) -> Any:
         return _permuted(builder, range(places.type.count), places)
@@ -87,6 +114,8 @@ def permute_width() -> int:
 
 def pick(builder: Any, table: Sequence[float], places: Any) -> Any:
     """`table[places]` in each of sixteen lanes, from a table of sixteen."""
+    if _has_neon():
+        return _picked_by_bytes(builder, table, places)
     if permute_width() == 16:
         return _permuted(builder, table, places)
     halves = []
@@ -96,4 +125,4 @@ def pick(builder: Any, table: Sequence[float], places: Any) -> Any:
         is_upper = builder.icmp_signed(">", half, _numbers([7] * 8))
         upper, lower = _permuted(builder, table[8:], within), _permuted(builder, table[:8], within)
         halves.append(builder.select(is_upper, upper, lower))
-    return builder.shuffle_vector(*halves, _numbers(range(16)))
+    return _joined(builder, *halves)
