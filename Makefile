@@ -20,7 +20,7 @@ export MAKE_INPUT = $<
 export MAKE_OUTPUT = $@
 
 MAKEFLAGS += --no-builtin-rules
-.PHONY: help demo safetensors gguf verify folders test test-slow test-sdcpp test-comfyui checkouts lint fuzz bench clean
+.PHONY: help demo safetensors gguf verify folders test test-platforms test-slow test-sdcpp test-comfyui checkouts lint fuzz bench clean
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -47,6 +47,9 @@ folders:
 
 test: $(READY)-test ## run the quick tests
 	$(BIN)/pytest -q -n auto --dist loadfile
+
+test-platforms: $(READY)-platforms ## drive the installed command through every kind of job, with no torch
+	$(BIN)/pytest -q -m platforms tests/platforms
 
 test-slow: $(READY)-test $(READY)-slow ## test real models, clean installs and the oldest dependencies
 	$(BIN)/pytest -q -m slow
@@ -76,12 +79,12 @@ clean: ## remove the environment and everything built
 
 $(READY): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[isolated]'
 	@$(BIN)/python -m compileall -q convert readers writers
 	@touch $@
 
-$(READY)-test $(READY)-slow $(READY)-sdcpp $(READY)-comfyui $(READY)-fuzz $(READY)-bench: $(READY)-%: $(READY)
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+$(addprefix $(READY)-,test platforms slow sdcpp comfyui fuzz bench): $(READY)-%: $(READY)
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[isolated,$*]'
 	@touch $@
 
 # With `::`, make takes a source as it finds it, and never rebuilds one download from another.

@@ -65,6 +65,8 @@ def decode(dtype: DType, data: Any) -> Array:
         return np.empty(0, np.float32)
     import gguf
 
+    if not hasattr(gguf.quants, dtype.name):
+        raise TensorError(f"the installed gguf package is too old to decode {dtype}; upgrade it, or keep the type")
     with np.errstate(all="ignore"):
         blocks = codes.reshape(1, -1)  # as one row, since gguf loops over rows in Python
         return gguf.dequantize(blocks, gguf.GGMLQuantizationType[dtype.name]).reshape(-1)

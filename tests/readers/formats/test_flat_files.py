@@ -45,6 +45,12 @@ def test_gguf_blocks_are_copied_or_decoded(dtype, cli):
     assert np.array_equal(converted("in.gguf", type="f32")["w"].numpy(), gguf.dequantize(data, kind))
 
 
+def test_a_type_that_an_old_gguf_package_lacks(refused, monkeypatch):
+    write_gguf("in.gguf", {"w": (np.zeros((1, 17), np.uint8), gguf.GGMLQuantizationType.MXFP4)})
+    monkeypatch.delattr(gguf.quants, "MXFP4")
+    assert "too old to decode MXFP4" in refused("in.gguf")
+
+
 def test_requantizing_says_that_precision_stays_lost(cli):
     kind = gguf.GGMLQuantizationType.Q5_1
     data = gguf.quantize(seeded(4, 256).numpy(), kind)
