@@ -5,6 +5,7 @@ At 4 bits the weight is flattened, and packed with the first code high: value = 
 At 8 bits, value = code * SCB[row] / 127.
 """
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -21,6 +22,7 @@ from readers.schemes.scheme import Decoded, Kind, Scheme, require
 from readers.schemes.settings import label_in
 from readers.schemes.vetting import about_keys
 from readers.tensors.dtypes import Array, DType
+from readers.tensors.steps import Factors, Pairs
 from readers.tensors.tensor import TensorStorage
 from readers.tensors.values import Computed, values
 
@@ -79,13 +81,19 @@ def four_bits(layer: Layer) -> Decoded | None:
     scales = _nested_scales(layer, state, blocks) if is_nested else _floats(layer, "weight.absmax", blocks)
     levels = _floats(layer, "weight.quant_map", 16)
 
-    def compute(start: int, count: int) -> Array:
-        pairs = byte_range(codes, start // 2, (start + count + 1) // 2 - start // 2)
-        unscaled = pair_table(values(levels), high_first=True).take(pairs, axis=0).reshape(-1)
-        return product(unscaled[start % 2 :][:count], _for_each(scales, block, start, count))
+    table = functools.cache(lambda: pair_table(values(levels), high_first=True))
 
+    def look_up(start: int, count: int) -> Array:
+        pairs = byte_range(codes, start // 2, (start + count + 1) // 2 - start // 2)
+        return np.asarray(table().take(pairs, axis=0).reshape(-1)[start % 2 :][:count])
+
+    def compute(start: int, count: int) -> Array:
+        return product(look_up(start, count), _for_each(scales, block, start, count))
+
+    unscaled = TensorStorage("", DType.F32, shape, Computed("float32", look_up, step=Pairs(codes, table)))
+    source = Computed("float32", compute, step=Factors(unscaled, scales, None, block))
     scheme = Scheme(_STATES[leaf]).doubting(about_keys(state, _STATE_KEYS, "a quant_state's"))
-    return Decoded(scheme, TensorStorage("", DType.F32, shape, Computed("float32", compute)))
+    return Decoded(scheme, TensorStorage("", DType.F32, shape, source))
 
 
 def eight_bits(layer: Layer) -> Decoded | None:

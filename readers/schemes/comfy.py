@@ -18,7 +18,7 @@ import numpy as np
 
 from readers.schemes import fp4, markers
 from readers.schemes.arrays import nibbles
-from readers.schemes.arrays.grids import Grid, is_per_row, misfit, scaled, times_columns
+from readers.schemes.arrays.grids import Grid, as_int8, is_per_row, misfit, scaled, times_columns
 from readers.schemes.arrays.lazy import by_rows, reshaped, rows, transposed, viewed
 from readers.schemes.arrays.rotation import USUAL_RUN, rotated
 from readers.schemes.arrays.swizzle import unswizzled
@@ -161,8 +161,7 @@ def _w4a8(layer: Layer, marker: _Marker) -> Decoded:
     require(codebook is None or (codebook.count == 16 and codebook.dtype.is_real), "its codebook is not 16 numbers")
     levels = nibbles.unpacked(layer.codes, lambda: values(codebook) if codebook else np.arange(-8, 8))
     ideal = scaled(levels, viewed(relative, DType.F8_E4M3) if relative.dtype is DType.U8 else relative, block=group)
-    integers = by_rows(ideal.shape, lambda first, count: np.rint(rows(ideal, first, count)).clip(-127, 127))
-    weight = scaled(integers, _for_rows(layer, "weight_s_channel"))
+    weight = scaled(as_int8(ideal), _for_rows(layer, "weight_s_channel"))
     if correction := layer.get("weight_correction"):
         weight = _corrected(weight, correction, group)
     return Decoded(_as_stored(Kind.W4A8, layer, marker, run), rotated(weight, run))

@@ -11,6 +11,7 @@ format has 0x11111111 taken from each word of zero points, so a point of 0 borro
 `convert_gptq_v2_to_v1_format`). Where AWQ divides an activation by `scales`, that is folded into the layer after it.
 """
 
+import functools
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -19,15 +20,18 @@ import numpy as np
 from readers.errors import TensorError
 from readers.schemes.arrays.grids import Block, covers, even_block, misfit, product, reciprocal, scaled, times_columns
 from readers.schemes.arrays.lazy import by_rows, rows, transposed
+from readers.schemes.arrays.nibbles import pair_table
 from readers.schemes.layers import INPUT_DIVISORS, Layer
 from readers.schemes.scheme import Decoded, Dialect, Kind, Scheme, UndecodableError, require
 from readers.tensors.dtypes import Array, DType
+from readers.tensors.steps import Factors, Pairs
 from readers.tensors.tensor import Shape, TensorStorage
 from readers.tensors.values import Computed, values
 from readers.text import listed
 
 _IN_ORDER = np.arange(8)
 _AWQ_ORDER = np.array([0, 4, 1, 5, 2, 6, 3, 7])  # the nibble of each output
+_NIBBLES = pair_table(np.arange(16), high_first=False)
 _ALL_ONES = 0x11111111
 _ALL_SEVENS, _ALL_EIGHTS = 0x77777777, 0x88888888  # symmetric zero points, with and without GPTQ's offset
 _SAY_DIALECT = "say which with --dialect gptq or gptq_v2"
@@ -46,7 +50,8 @@ def _fields(words: Array, bits: int, count: int) -> Array:
 
 def _along_rows(words: TensorStorage, bits: int, length: int) -> TensorStorage:
     shape = (*words.shape[:-1], length)
-    return by_rows(shape, lambda first, count: _fields(rows(words, first, count), bits, length), DType.U8)
+    step = Pairs(words, lambda: _NIBBLES) if bits == 4 and length == 8 * words.shape[-1] else None
+    return by_rows(shape, lambda first, count: _fields(rows(words, first, count), bits, length), DType.U8, step)
 
 
 def _down_columns(words: TensorStorage, order: Array) -> TensorStorage:
@@ -150,15 +155,22 @@ def _gptq(layer: Layer, scales: TensorStorage) -> Decoded:
         require(is_in_order, "its groups were reordered, and its g_idx is missing")
         return Decoded(scheme, scaled(levels, scales, zeros, _group_block(layer, scales, levels.shape)))
 
-    def compute(first: int, count: int) -> Array:
-        group = values(order)
+    @functools.cache
+    def group_of_each() -> Array:
+        group = values(order).astype(np.int64)
         if group.min() < 0 or group.max() >= groups:
             raise TensorError("its g_idx names a group that it lacks; the file is damaged, so get it again")
+        return group
+
+    def compute(first: int, count: int) -> Array:
+        group = group_of_each()
         points = rows(zeros, first, count).astype(np.float32).take(group, axis=1)
         steps = rows(scales, first, count).astype(np.float32).take(group, axis=1)
         return product(rows(levels, first, count) - points, steps)
 
-    return Decoded(scheme, by_rows(levels.shape, compute))
+    return Decoded(
+        scheme, by_rows(levels.shape, compute, step=Factors(levels, scales, zeros, inputs, group_of_each, groups))
+    )
 
 
 def _awq(layer: Layer, scales: TensorStorage) -> Decoded:

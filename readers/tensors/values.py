@@ -9,6 +9,7 @@ import numpy as np
 from readers.blobs.scratch import Scratch
 from readers.tensors.decode import decode
 from readers.tensors.dtypes import Array, DType
+from readers.tensors.steps import Step
 from readers.tensors.tensor import Source, TensorStorage, chunks
 
 
@@ -27,6 +28,7 @@ class Computed:
     numpy_name: str
     function: Callable[[int, int], Array]
     source: Source | None = None  # what `function` reads, if no other tensor of the input stands for it
+    step: Step | None = None  # the same as `function`, described
 
     def read_into(self, start: int, out: memoryview) -> None:
         target = np.frombuffer(out, self.numpy_name)

@@ -13,6 +13,7 @@ Doubles: TypeAlias = Annotated[Any, "float64"]
 Indices: TypeAlias = Annotated[Any, "int64"]
 
 TILE = 512  # values. Every buffer has room for whole tiles, and an input has zeros after its last value
+SIDE = 16  # this many values lie side by side in a kernel, and no fewer share a scale
 FORMS = (DType.F32, DType.BF16, DType.F16)
 
 # For quantized layers.
@@ -67,6 +68,33 @@ class Blocks(NamedTuple):
     scales: Singles = None  # for every sixteen values, as `bases`
     bases: Singles = None
     codes: Bytes = None  # one for each value
+
+
+class Expansion(NamedTuple):
+    """As `Factors` says, in place, after `skipped` values of the first run. With no `run`, as `Pairs` says."""
+
+    total: int
+    values: Singles = None
+    run: int = 0
+    skipped: int = 0
+    scales: Singles = None
+    zeros: Singles = None
+    per_run: int = 1
+    groups: Indices = None
+    pairs: Indices = None  # two float32 in each, as in `table`
+    codes: Bytes = None
+    table: Indices = None
+
+
+class Sides(NamedTuple):
+    """Two runs of whole tiles, each with its place in `FORMS`."""
+
+    true: Bytes
+    true_form: int
+    found: Bytes
+    found_form: int
+    total: int
+    sums: Doubles  # squared error, squared signal, differing values, the largest error, and the largest value
 
 
 class Gains(NamedTuple):

@@ -24,7 +24,7 @@ from writers.kernels.lanes import (
 Kernel = Callable[[Rows], bool]
 
 BF16, F16 = FORMS.index(DType.BF16), FORMS.index(DType.F16)
-LARGEST_HALF = 0x7BFF
+LARGEST_HALF, INFINITY = 0x7BFF, 0x7F800000
 
 
 @inline
@@ -44,20 +44,25 @@ def _from_f16(source: Pointer, tile: Pointer) -> bool:
     return largest(peak) <= LARGEST_HALF  # type: ignore[no-any-return]
 
 
+@inline
+def widened(values: Pointer, form: int, first: int, room: Pointer) -> tuple[Pointer, bool]:
+    """A tile as float32, and False if that cannot be. `room` is on the stack, so it stays in the nearest cache."""
+    if form == BF16:
+        _from_bf16(advance(as_shorts(values), first), room)
+        return room, True
+    if form == F16:
+        return room, _from_f16(advance(as_shorts(values), first), room)
+    return advance(as_singles(values), first), True
+
+
 def by_tiles(dtype: DType, encode_tile: Callable[[Pointer, Pointer, Pointer], bool]) -> Kernel:
-    """`encode_tile(values, out, importances)`. A tile is widened on the stack, so it stays in the nearest cache."""
+    """`encode_tile(values, out, importances)`"""
     tile_nbytes, encode = dtype.nbytes(TILE), inline(encode_tile)
 
     def kernel(rows: Rows) -> bool:
-        widened = float_rows(32)
+        room = float_rows(32)
         for first in range(0, rows.total, TILE):
-            tile, finite = widened, True
-            if rows.form == BF16:
-                _from_bf16(advance(as_shorts(rows.values), first), tile)
-            elif rows.form == F16:
-                finite = _from_f16(advance(as_shorts(rows.values), first), tile)
-            else:
-                tile = advance(as_singles(rows.values), first)
+            tile, finite = widened(rows.values, rows.form, first, room)
             out = advance(rows.codes, first // TILE * tile_nbytes)
             if not (finite and encode(tile, out, advance(rows.importances, first))):
                 return False

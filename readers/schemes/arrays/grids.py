@@ -9,6 +9,7 @@ from readers.errors import TensorError
 from readers.schemes.arrays.lazy import by_rows, reshaped, rows
 from readers.schemes.scheme import UndecodableError, require
 from readers.tensors.dtypes import Array, DType
+from readers.tensors.steps import Factors, Rounding
 from readers.tensors.tensor import Shape, TensorStorage
 from readers.tensors.values import Computed, values
 
@@ -52,6 +53,11 @@ class Grid:
         found: Array = rows(self.tensor, top, bottom + 1 - top).astype(np.float32, copy=False)[wanted - top]
         return found
 
+    @property
+    def for_each_row(self) -> TensorStorage:
+        is_so = self.block[0] == 1
+        return self.tensor if is_so else by_rows((*self.shape[:-1], self.tensor.shape[-1]), self.entries)
+
     def spread(self, first: int, count: int) -> Array:
         """What broadcasts against these rows."""
         entries = self.entries(first, count)
@@ -90,7 +96,9 @@ def scaled(
         levels = rows(codes, first, count)
         return product(levels - zeros.spread(first, count) if zeros else levels, scales.spread(first, count))
 
-    return reshaped(by_rows(codes.shape, compute), *shape)
+    run = min(scales.block[1], codes.shape[-1])
+    step = Factors(codes, scales.for_each_row, zeros.for_each_row if zeros else None, run)
+    return reshaped(by_rows(codes.shape, compute, step=None if codes.shape[-1] % run else step), *shape)
 
 
 def _scaled_alike(codes: TensorStorage, scale: TensorStorage, zero: TensorStorage | None) -> TensorStorage:
@@ -98,7 +106,16 @@ def _scaled_alike(codes: TensorStorage, scale: TensorStorage, zero: TensorStorag
         levels = values(codes, start, count)
         return product(levels - values(zero).astype(np.float32) if zero else levels, values(scale))
 
-    return TensorStorage("", DType.F32, codes.shape, Computed("float32", compute))
+    return TensorStorage(
+        "", DType.F32, codes.shape, Computed("float32", compute, step=Factors(codes, scale, zero, codes.count))
+    )
+
+
+def as_int8(exact: TensorStorage) -> TensorStorage:
+    def compute(first: int, count: int) -> Array:
+        return np.asarray(np.rint(rows(exact, first, count)).clip(-127, 127))
+
+    return by_rows(exact.shape, compute, step=Rounding(exact))
 
 
 def reciprocal(divisors: TensorStorage) -> TensorStorage:

@@ -11,6 +11,7 @@ import numpy as np
 
 from readers.schemes.scheme import require
 from readers.tensors.dtypes import BY_NUMPY_NAME, Array, DType
+from readers.tensors.steps import Step
 from readers.tensors.strided import View
 from readers.tensors.tensor import Shape, TensorStorage
 from readers.tensors.values import Computed, values
@@ -27,7 +28,7 @@ def rows(tensor: TensorStorage, first: int, count: int) -> Array:
     return values(tensor, first * length, count * length).reshape(count, length)
 
 
-def by_rows(shape: Shape, compute: Rows, dtype: DType = DType.F32) -> TensorStorage:
+def by_rows(shape: Shape, compute: Rows, dtype: DType = DType.F32, step: Step | None = None) -> TensorStorage:
     """One call of `compute` stays within one matrix. For a type that numpy lacks, it gives the bytes."""
     require(len(shape) > 1 and all(shape) and shape[-1] <= LONGEST_ROW, f"the shape {list(shape)} is no layer's")
     height, length = shape[-2:]
@@ -39,7 +40,7 @@ def by_rows(shape: Shape, compute: Rows, dtype: DType = DType.F32) -> TensorStor
         whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return whole.reshape(-1)[start % length :][:count]
 
-    return TensorStorage("", dtype, shape, Computed(dtype.numpy_name or "uint8", elements))
+    return TensorStorage("", dtype, shape, Computed(dtype.numpy_name or "uint8", elements, step=step))
 
 
 def constant(array: Array) -> TensorStorage:

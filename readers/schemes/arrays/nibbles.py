@@ -8,6 +8,7 @@ import numpy as np
 from readers.schemes.arrays.lazy import by_rows, rows, viewed
 from readers.schemes.scheme import require
 from readers.tensors.dtypes import Array, DType
+from readers.tensors.steps import Pairs
 from readers.tensors.tensor import TensorStorage
 
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)
@@ -18,7 +19,7 @@ def pair_table(levels: Array, high_first: bool) -> Array:
     """The two levels that each byte stands for."""
     byte = np.arange(256)
     low, high = levels[byte & 15], levels[byte >> 4]
-    return np.stack([high, low] if high_first else [low, high], axis=1)
+    return np.stack([high, low] if high_first else [low, high], axis=1).astype(np.float32)
 
 
 def _as_bytes(packed: TensorStorage) -> TensorStorage:
@@ -34,7 +35,7 @@ def unpacked(packed: TensorStorage, levels: Callable[[], Array], high_first: boo
     def compute(first: int, count: int) -> Array:
         return table().take(rows(stored, first, count), axis=0).reshape(count, -1)
 
-    return by_rows((*packed.shape[:-1], 2 * packed.shape[-1]), compute)
+    return by_rows((*packed.shape[:-1], 2 * packed.shape[-1]), compute, step=Pairs(stored, table))
 
 
 def swapped(packed: TensorStorage) -> TensorStorage:

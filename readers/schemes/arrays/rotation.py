@@ -5,6 +5,7 @@ import numpy as np
 from readers.schemes.arrays.lazy import by_rows, rows
 from readers.schemes.scheme import require
 from readers.tensors.dtypes import Array
+from readers.tensors.steps import Rotation
 from readers.tensors.tensor import TensorStorage
 
 USUAL_RUN = 256
@@ -26,4 +27,6 @@ def rotate(matrix: Array, run: int) -> Array:
 def rotated(weight: TensorStorage, run: int) -> TensorStorage:
     fits = run in _RUNS and len(weight.shape) > 1 and weight.shape[-1] % run == 0
     require(fits, f"a rotation of {run} values does not fit {list(weight.shape)}")
-    return by_rows(weight.shape, lambda first, count: rotate(rows(weight, first, count), run))
+    return by_rows(
+        weight.shape, lambda first, count: rotate(rows(weight, first, count), run), step=Rotation(weight, run)
+    )
