@@ -7,6 +7,7 @@ from pathlib import Path
 
 from convert.destination import require_free, resolve
 from convert.options import Options
+from convert.planning.measuring import measuring
 from convert.planning.output import OutputPlan, plan_file
 from convert.planning.reads import inputs_of
 from convert.planning.reporting import report_of
@@ -16,7 +17,6 @@ from readers.blobs.session import Session
 from readers.errors import OutputError, blame
 from readers.tensors.foresight import foresee, room_for
 from writers import disk, output
-from writers.encodings.encode import watching_for_zeros
 from writers.output import Destination, Output
 
 
@@ -51,19 +51,20 @@ def carry_out(plan: OutputPlan, options: Options, session: Session, may_replace:
         if options.verify:
             from convert.checking.compare import require_match
 
-            require_match(plan, staged, options.threads, session)
+            require_match(plan, staged, options.threads, session, measures)
         session.require_unchanged()
 
     if options.dry_run:
         try:
             output.rehearse(planned)
         except (OutputError, OSError) as obstacle:
-            return report_of(plan, options, session, [f"a real run would stop: {obstacle}"])
-        return report_of(plan, options, session, [])
-    foresee(inputs, session)
-    with blame(plan.source), watching_for_zeros(plan.tensors) as warnings:
+            report = report_of(plan, options, session)
+            return replace(report, warnings=[*report.warnings, f"a real run would stop: {obstacle}"])
+        return report_of(plan, options, session)
+    with blame(plan.source), measuring(plan.entries, options.verify, is_read_back=options.verify) as measures:
+        foresee(inputs, session)
         output.write(planned, options.threads, approve)
-    return report_of(plan, options, session, warnings)
+    return report_of(plan, options, session, measures)
 
 
 def run(source: str, out: str | None, options: Options) -> Report:

@@ -31,6 +31,7 @@ class Verifying(Comparing, total=False):
     fit: str | float | None
     like: PathLike | None
     tensor_type_rules: Pairs | None
+    rounding: str | None
     target: str | None
     vae: PathLike | None
     clip_l: PathLike | None

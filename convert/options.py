@@ -105,7 +105,7 @@ def _part(typed: str) -> str:
     return DIFFUSION if typed.lower() in ("unet", "transformer", "dit") else values.one_of("--only", PARTS)(typed)
 
 
-FOLDER, AUTO = "folder", "auto"
+FOLDER, AUTO, NEAREST = "folder", "auto", "nearest"
 TARGET_NAMES = (AUTO, "sd.cpp", "comfyui", "none")
 _TO_NAMES = (*(format.name.lower() for format in FORMATS), FOLDER)
 
@@ -113,6 +113,7 @@ _TIED = "Store tied weights under one name, or under all. Default: all, and once
 _TYPE = f"Store floating-point tensors as: {', '.join(REQUESTS)}. Default: keep."
 _OTHER_TYPE = f"For the tensors that a quantized --type leaves alone: {', '.join(values.OTHER_TYPES)}."
 _FIT = "Choose the best types for a file of at most 6GB, 5.5GiB or 4.5bpw."
+_ROUNDING = "auto rounds the weights whose inputs are known so that their errors cancel; nearest rounds all plainly."
 _RULES = "Types by name; the first match wins over --type."
 _TARGET = (
     "Whose rules to apply: auto, sd.cpp, comfyui or none. For a known model going to GGUF, auto writes the file that "
@@ -170,6 +171,7 @@ class Options:
         tuple[TypeRule, ...],
         _repeatable(_TYPES, _RULES, "REGEX=TYPE,...", values.type_rules, aliases=("--tensor-type",)),
     ] = ()
+    rounding: Annotated[str, one_of(_TYPES, _ROUNDING, "auto|nearest", "--rounding", (AUTO, NEAREST))] = AUTO
     target: Annotated[str, one_of(_DIFFUSION, _TARGET, "TARGET", "--target", TARGET_NAMES)] = AUTO
     vae: Annotated[str | None, _component("vae")] = None
     clip_l: Annotated[str | None, _component("clip_l", "--clip-l")] = None

@@ -4,9 +4,13 @@ from dataclasses import dataclass, field
 
 from convert.remarks import LeftOut
 
+NEAREST, GUIDED = "nearest", "guided"
+
 
 @dataclass(frozen=True)
 class TensorReport:
+    """`guided_rmse` is the relative error of a quantized time-fed layer's output. `rmse` is measured on request."""
+
     name: str
     source_name: str
     shape: tuple[int, ...]
@@ -14,6 +18,9 @@ class TensorReport:
     type: str
     nbytes: int
     reason: str
+    rounding: str = NEAREST
+    guided_rmse: float | None = None
+    rmse: float | None = None
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,8 @@ class Report:
     folder: str | None = None  # where the output is a model folder
     files_left_behind: list[FileLeftBehind] = field(default_factory=list)
     source_tensors: int = 0  # how many of the source's were taken
+    overall_rmse: float | None = None  # with --verify, and in a ladder
+    lora_kept: float | None = None  # the share of the LoRAs' change that is left after rounding
 
 
 def left_behind(left: LeftOut, label: str = "") -> LeftBehind:

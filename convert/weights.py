@@ -10,6 +10,7 @@ from convert.models.recognise import Model, recognise
 from convert.remarks import LeftOut, Remark
 from readers.errors import TensorError
 from readers.schemes.scheme import Kind, Scheme
+from readers.tensors.decode import UNDECODABLE
 from readers.tensors.dtypes import DType
 from readers.tensors.tensor import Shape, TensorStorage
 
@@ -67,6 +68,13 @@ class Weight:
     @property
     def has_lora(self) -> bool:
         return self.unpatched is not None
+
+    @property
+    def has_numbers(self) -> bool:
+        """Whether its values can be read, and are a model's and not counts or labels."""
+        dtype = self.values.dtype
+        is_readable = self.is_decodable and not self.unreadable and dtype not in UNDECODABLE
+        return is_readable and not self.is_marker and (dtype.is_real or dtype.is_complex)
 
     @property
     def was_packed(self) -> bool:

@@ -15,12 +15,13 @@ from convert.batches.keepsakes import reasons_to_keep
 from convert.batches.stamp import Stamp
 from convert.checking.compare import require_match
 from convert.options import FOLDER, Options
+from convert.planning.measuring import Measures, measuring
 from convert.planning.output import OutputPlan, Part
+from convert.remarks import cautions
 from readers.blobs.session import Session
 from readers.errors import ConvertError, InputError, OutputError
 from readers.monitor import Monitor, Watch
 from readers.text import listed
-from writers.encodings.encode import watching_for_zeros
 from writers.output import Destination
 
 
@@ -110,10 +111,10 @@ def _what_goes(earlier: _Earlier, wanted: Stamp) -> str | None:
     return "an earlier output, made with other options or by another release"
 
 
-def _is_sound(plan: OutputPlan, options: Options, session: Session) -> bool:
+def _is_sound(plan: OutputPlan, options: Options, session: Session, measures: Measures) -> bool:
     """Its stamp says that this release made it, so it must have the very bytes."""
     try:
-        require_match(plan, {}, options.threads, session)
+        require_match(plan, {}, options.threads, session, measures)
     except (InputError, OutputError):  # if the input is at fault, converting it says so
         return False
     session.finish_checks()
@@ -139,10 +140,10 @@ def _convert(source: str, place: str, options: Options) -> Outcome:
         if is_current and all(map(os.path.exists, plan.small_files)):
             if not options.verify:
                 return outcome("skipped", "up to date")
-            with watching_for_zeros(plan.tensors) as about_zeros:
-                is_sound = _is_sound(_stamped(plan, found), options, session)
+            with measuring(plan.entries, sums_error=True) as measures:
+                is_sound = _is_sound(_stamped(plan, found), options, session, measures)
             if is_sound:
-                return outcome("skipped", "up to date, and verified", warnings=about_zeros)
+                return outcome("skipped", "up to date, and verified", warnings=cautions(measures.remarks()))
             warnings.append(f"the earlier {destination.path.name} failed verification")
         own = None if options.force else _own_files(plan, earlier, stamps)
         if not options.dry_run:  # to stay, or one model's failure could take it from under another

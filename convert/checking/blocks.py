@@ -14,6 +14,7 @@ import numpy as np
 
 from readers.tensors.decode import decode
 from readers.tensors.dtypes import Array, DType
+from writers.encodings.distance import Distance
 from writers.encodings.encoding import Leeway
 from writers.encodings.known import encoding_of
 from writers.encodings.levels import nearest_levels
@@ -72,6 +73,11 @@ class Findings:
         return None
 
 
+def _tiny(leeway: Leeway | None) -> float:
+    """What a value may be off by because its scale is at the bottom of float16's range."""
+    return SMALLEST_HALF * (leeway.largest_factor if leeway else 1 << 12)
+
+
 def _dot(a: Array, b: Array) -> Array:
     products: Array = np.einsum("ij,ij->i", a, b)
     return products
@@ -79,7 +85,10 @@ def _dot(a: Array, b: Array) -> Array:
 
 @dataclass(frozen=True)
 class Blocks:
-    """Each array has a row for each block. `ours` has our encoder's bytes, for a type that it writes."""
+    """Each array has a row for each block. `ours` has our encoder's bytes, for a type that it writes.
+
+    A guided weight's codes are not the nearest, and `steered` has those that its guide gives under its scales.
+    """
 
     dtype: DType
     true: Array
@@ -87,6 +96,7 @@ class Blocks:
     ours: Array | None
     importance: Array | None = None
     has_unknown_matrix: bool = False
+    steered: Array | None = None
 
     @property
     def leeway(self) -> Leeway | None:
@@ -144,8 +154,7 @@ class Blocks:
 
     @property
     def tiny(self) -> float:
-        """What a value may be off by because its scale is at the bottom of float16's range."""
-        return SMALLEST_HALF * (self.leeway.largest_factor if self.leeway else 1 << 12)
+        return _tiny(self.leeway)
 
     @cached_property
     def usual_error(self) -> Array:
@@ -206,6 +215,8 @@ def _one_sided(true: Array, found: Array) -> Array:
 
 
 def _misplaced(blocks: Blocks) -> Array:
+    if blocks.steered is not None:
+        return np.asarray((blocks.stored != blocks.steered).any(axis=1))
     misplaced, others = np.zeros(len(blocks.true), bool), np.flatnonzero(~blocks.is_same)
     if not len(others) or not blocks.leeway:
         return misplaced
@@ -240,6 +251,17 @@ def _in_long_runs(marked: Array) -> Array:
     window = np.ones(LONG_RUN, int)
     run_ends = np.convolve(marked, window) == LONG_RUN
     return np.convolve(run_ends, window, "valid") > 0
+
+
+def as_encoded(dtype: DType, count: int, distance: Distance) -> Findings:
+    """For `count` values that have our very bytes, of a tensor whose sample was sound."""
+    encoding = encoding_of(dtype)
+    usual = distance.signal * (encoding.step / 2) ** 2
+    allowed = ROOM**2 * (max(distance.error, usual) + count * _tiny(encoding.leeway) ** 2)
+    voters = count // dtype.block
+    return Findings(
+        voters=voters, error=distance.error, signal=distance.signal, allowed=allowed, largest=distance.largest
+    )
 
 
 def judge(blocks: Blocks) -> Findings:

@@ -13,11 +13,16 @@ from pathlib import Path
 
 import numpy as np
 
-from convert.checking.blocks import Blocks, Findings, judge
+from convert.checking.blocks import Findings
+from convert.checking.distance import along
+from convert.checking.quantized import QuantizedCheck
 from convert.planning.layout import Entry
+from convert.planning.measuring import Measures
 from convert.planning.output import OutputPlan
 from convert.planning.plan import Plan
 from convert.planning.reads import inputs_of
+from convert.planning.rounding_record import guided_in
+from convert.report import GUIDED, NEAREST
 from readers.blobs.scratch import Scratch
 from readers.blobs.session import Session
 from readers.errors import OutputError, TensorError, blame
@@ -26,7 +31,6 @@ from readers.tensors.decode import decode
 from readers.tensors.dtypes import Array
 from readers.tensors.foresight import foresee
 from readers.tensors.tensor import CHUNK_VALUES, TensorStorage
-from readers.tensors.values import values
 from writers.encodings.encode import Encoded, chunk_values
 from writers.encodings.unfit import UnfitError
 from writers.workers import for_each_chunk
@@ -43,6 +47,8 @@ class Comparison:
     rmse: float | None = None
     rmse_bound: float | None = None
     largest_error: float | None = None
+    rounding: str = NEAREST
+    guided_rmse: float | None = None
 
 
 def _is_judged_by_values(entry: Entry) -> bool:
@@ -82,20 +88,6 @@ def _differing(expected: TensorStorage, found: TensorStorage, any_nan: bool, sta
     return differs
 
 
-def _blocks(entry: Entry, found: TensorStorage, has_unknown_matrix: bool, start: int, count: int) -> Blocks:
-    dtype, encoding = found.dtype, entry.planned.encoding
-
-    def bytes_of(tensor: TensorStorage) -> Array:
-        return np.frombuffer(tensor.read(start, count), np.uint8).reshape(-1, dtype.block_nbytes)
-
-    true = values(entry.planned.weight.values, start, count).astype(np.float32, copy=False)
-    ours = bytes_of(entry.tensor) if encoding and encoding.encoder else None
-    guide = entry.planned.guide
-    importance = guide.importances(entry.tensor, start, count) if guide else None
-    importance = None if importance is None else importance.reshape(-1, dtype.block)
-    return Blocks(dtype, true.reshape(-1, dtype.block), bytes_of(found), ours, importance, has_unknown_matrix)
-
-
 def _conclude(result: Comparison, found: TensorStorage, findings: Findings) -> None:
     signal = findings.signal or 1
     result.rmse, result.rmse_bound = math.sqrt(findings.error / signal), math.sqrt(findings.allowed / signal)
@@ -113,6 +105,7 @@ def compare(
     found: Mapping[str, TensorStorage],
     threads: int | None,
     session: Session,
+    measures: Measures,
     *,
     is_exact: bool = False,
     has_unknown_matrix: bool = False,
@@ -124,15 +117,19 @@ def compare(
     findings: dict[str, Findings] = defaultdict(Findings)
     differences: dict[str, tuple[int, int]] = {}  # how many blocks, and the first element
     lock = threading.Lock()
+    quantized = {
+        name: QuantizedCheck(entry, found[name], measures.meter(entry.planned.weight), has_unknown_matrix, is_exact)
+        for entry in entries
+        if _is_judged_by_values(entry) and (name := entry.tensor.name)
+    }
 
     def check(entry: Entry, result: Comparison, start: int, count: int) -> None:
         actual = found[result.name]
-        if _is_judged_by_values(entry):
-            blocks = _blocks(entry, actual, has_unknown_matrix, start, count)
-            more = judge(blocks)
+        if result.name in quantized:
+            more, differs = quantized[result.name].check(start, count)
             with lock:
                 findings[result.name].add(more, start // actual.dtype.block)
-            differs = ~blocks.is_same if is_exact else None
+            differs = differs if is_exact else None
         else:
             differs = _differing(entry.tensor, actual, result.check == "cast" and not is_exact, start, count)
         if differs is not None and differs.any():
@@ -157,6 +154,14 @@ def compare(
         results[name].problem = f"differs {how} in {total:,} places, first at element {first:,}"
     for name, each in findings.items():
         _conclude(results[name], found[name], each)
+    guided = guided_in(plan.metadata)
+    for entry in filter(lambda entry: entry.is_own, entries):
+        result, weight, curve = results[entry.tensor.name], entry.planned.weight, entry.planned.curve
+        result.rounding = GUIDED if result.name in guided else NEAREST
+        if curve and result.name in quantized and not result.problem and not is_exact:  # its blocks may be others'
+            result.guided_rmse = along(curve, weight.values, found[result.name])
+        elif not result.problem:
+            result.guided_rmse = measures.guided_rmse(weight)
     return sorted(results.values(), key=lambda result: (not result.problem, -(result.rmse or 0)))
 
 
@@ -165,7 +170,9 @@ def _failure(problem: str, tensor: str | None = None) -> OutputError:
     return OutputError(cause, tensor=tensor)
 
 
-def require_match(plan: OutputPlan, staged: Mapping[Path, Path], threads: int | None, session: Session) -> None:
+def require_match(
+    plan: OutputPlan, staged: Mapping[Path, Path], threads: int | None, session: Session, measures: Measures
+) -> None:
     """--verify: each file must have the very bytes of its layout. `staged` has those that are elsewhere for now."""
     for part in plan.parts:
         with Session() as written:
@@ -176,7 +183,7 @@ def require_match(plan: OutputPlan, staged: Mapping[Path, Path], threads: int | 
                     raise _failure("its header or size is not as planned")
                 if layout.placed:
                     found |= detect.read_blob(file).root
-            worst = compare(part.plan, found, threads, session, is_exact=True)[0]
+            worst = compare(part.plan, found, threads, session, measures, is_exact=True)[0]
         if worst.problem:
             raise _failure(worst.problem, worst.name)
     for path, layout in plan.small_files.items():

@@ -2,17 +2,22 @@
 
 from dataclasses import dataclass, replace
 
-from convert.checking.distance import Distance, distances, overall
+from convert.checking.distance import along, distances
 from convert.options import Options
 from convert.planning import inputs
 from convert.planning.counterparts import counterparts, type_name
+from convert.planning.measuring import overall
+from convert.planning.rounding_record import guided_in
+from convert.precision.curves import Curve, time_fed_layers
 from convert.remarks import cautions, left_out
-from convert.weights import Draft, Weight
+from convert.report import GUIDED, NEAREST
+from convert.weights import Draft, Origin, Weight
 from readers.blobs.session import Session
 from readers.errors import TensorError, blame
 from readers.tensors.decode import UNDECODABLE
 from readers.tensors.tensor import Shape
 from readers.text import counted, listed
+from writers.encodings.distance import Distance
 
 
 @dataclass
@@ -30,6 +35,8 @@ class TensorDifference:
     differing: int | None = None
     not_finite: int | None = None
     not_compared: str | None = None
+    rounding: str = NEAREST  # guided if either side is
+    guided_rmse: float | None = None
 
 
 @dataclass
@@ -47,31 +54,31 @@ class Difference:
     warnings: list[str]
 
 
-def _opened(path: str, options: Options, session: Session) -> Draft:
+def _opened(path: str, options: Options, session: Session) -> inputs.Opened:
     with blame(path):
-        draft = inputs.open_input(path, options, session).draft
-        session.check_growth(sum(origin.nbytes for weight in draft.weights for origin in weight.inputs))
-    return draft
+        opened = inputs.open_input(path, options, session)
+        session.check_growth(sum(origin.nbytes for weight in opened.draft.weights for origin in weight.inputs))
+    return opened
 
 
-def _both(paths: tuple[str, str], options: Options, session: Session) -> tuple[list[Draft], list[str]]:
+def _both(paths: tuple[str, str], options: Options, session: Session) -> tuple[list[inputs.Opened], list[str]]:
     """A selection need only suit one side, so that a training checkpoint can be compared with its conversion."""
-    drafts: list[Draft] = []
+    sides: list[inputs.Opened] = []
     notes: list[str] = []
     refusals: list[TensorError] = []
     for path in paths:
         try:
-            drafts.append(_opened(path, options, session))
+            sides.append(_opened(path, options, session))
         except TensorError as refusal:
             refusals.append(refusal)
             if len(refusals) == len(paths) or not (options.key or options.ema):
                 raise refusals[0] from None
-            drafts.append(_opened(path, replace(options, key=None, ema=False), session))
+            sides.append(_opened(path, replace(options, key=None, ema=False), session))
             notes.append(f"{'--key' if options.key else '--ema'} does not apply to {path}")
-        if left := [each for each in left_out(drafts[-1].remarks) if each.tensors]:
+        if left := [each for each in left_out(sides[-1].draft.remarks) if each.tensors]:
             count = counted(sum(each.tensors for each in left), "tensor")
             notes.append(f"not taken from {path}: {listed((each.name for each in left), 3)} ({count})")
-    return drafts, notes
+    return sides, notes
 
 
 def _obstacle(a: Weight, b: Weight) -> str | None:
@@ -99,20 +106,36 @@ def _difference(a: Weight, b: Weight, distance: Distance | None) -> TensorDiffer
     )
 
 
+def _along_curves(first: Draft, pairs: list[tuple[Weight, Weight]]) -> dict[tuple[Weight, Weight], float | None]:
+    """By the first model's embedder."""
+    curves: dict[tuple[Origin, ...], Curve] = {}  # pairing may have renamed the weights
+    for layers in time_fed_layers(first):
+        if not layers.obstacle:
+            curves |= dict.fromkeys((weight.origins for weight in layers.weights), layers.curve({}))
+    fed = [(a, b) for a, b in pairs if a.origins in curves and a.shape == b.shape and b.values.dtype.is_real]
+    return {(a, b): along(curves[a.origins], a.values, b.values) for a, b in fed}
+
+
 def _names(weights: list[Weight]) -> list[str]:
     return list(dict.fromkeys(origin.name for weight in weights for origin in weight.origins))
 
 
 def diff(a: str, b: str, options: Options) -> Difference:
     with Session(ignore_checksums=options.ignore_checksums) as session:
-        drafts, notes = _both((a, b), options, session)
+        sides, notes = _both((a, b), options, session)
+        drafts = [side.draft for side in sides]
         # A marker says how the weights are stored, and is none of them.
         pairing = counterparts(*(draft.holding(w for w in draft.weights if not w.is_marker) for draft in drafts))
         comparable = [pair for pair in pairing.pairs if not _obstacle(*pair)]
         measured = dict(zip(comparable, distances(comparable, options.threads, "verify"), strict=True))
+        along_curves = _along_curves(drafts[0], [pair for pair in comparable if measured[pair].differing])
         session.finish_checks()
         session.require_unchanged()
     tensors = [_difference(*pair, measured.get(pair)) for pair in pairing.pairs]
+    guided = [guided_in(side.contents.metadata) for side in sides]
+    for pair, tensor in zip(pairing.pairs, tensors, strict=True):
+        tensor.rounding = GUIDED if tensor.name_a in guided[0] or tensor.name_b in guided[1] else NEAREST
+        tensor.guided_rmse = along_curves.get(pair)
     tensors.sort(key=lambda each: (not each.not_compared, not each.not_finite, -(each.rmse or 0), not each.differing))
     figure = overall(
         (distance.relative_rmse, weight.values.count)

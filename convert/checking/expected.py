@@ -4,9 +4,10 @@ import contextlib
 from dataclasses import replace
 
 from convert.models.tied_names import Tied
-from convert.options import Options
+from convert.options import NEAREST, Options
 from convert.planning import inputs, tied
 from convert.planning.plan import Plan, make_plan
+from convert.planning.rounding_record import guided_in
 from convert.precision.chooser import Written
 from convert.remarks import Caution
 from convert.targets.known import NONE
@@ -57,7 +58,9 @@ def expected_plan(written: Contents, source: str, options: Options, session: Ses
         options = replace(options, all=True)
     if options.tied is None and not options.all and tied.is_recorded(written.metadata.items(), written.root):
         options = replace(options, tied=Tied.ONCE)
-    format = format_of(written)
+    format, guided = format_of(written), guided_in(written.metadata)
+    if not guided:
+        options = replace(options, rounding=NEAREST)
 
     def at_its_own_types(options: Options) -> Plan:
         return make_plan(source, format, options, session, whole_set=whole_set, written=as_written(written, source))
@@ -85,4 +88,7 @@ def expected_plan(written: Contents, source: str, options: Options, session: Ses
             names = listed((tensor.name for tensor in differing), 3)
             warnings.append(f"this release's {options.type.name} has other types for {names}, which passes")
             plan = at_its_own_types(replace(options, type=None))
+    would_guide = {entry.tensor.name for entry in plan.entries if entry.planned.is_guided}
+    if would_guide and would_guide.isdisjoint(guided):  # what it records was copied from its source
+        return expected_plan(written, source, replace(options, rounding=NEAREST), session, whole_set)
     return replace(plan, remarks=(*plan.remarks, *map(Caution, warnings)))

@@ -14,6 +14,7 @@ from convert.checking.metadata import KeyProblem, compare_metadata
 from convert.checking.overall import overall_rmse
 from convert.options import Options
 from convert.planning import inputs
+from convert.planning.measuring import measuring
 from convert.remarks import cautions
 from convert.report import LeftBehind
 from readers.blobs.scratch import Scratch
@@ -25,7 +26,6 @@ from readers.tensors.decode import UNDECODABLE, decode
 from readers.tensors.foresight import foresee
 from readers.tensors.tensor import TensorStorage
 from readers.tree import Tree
-from writers.encodings.encode import watching_for_zeros
 from writers.formats import safetensors_file
 from writers.formats.gguf_file import IMATRIX_COUNT
 from writers.workers import for_each_chunk
@@ -115,9 +115,11 @@ def verify_pair(source: str, output: str, options: Options, whole_set: bool = Fa
         plan = expected_plan(written, source, options, session, whole_set)
         lacks_matrix = IMATRIX_COUNT in written.metadata and IMATRIX_COUNT not in plan.metadata
         with blame(source):
-            with watching_for_zeros([entry.tensor for entry in plan.entries]) as about_zeros:
-                verdict.tensors = compare(plan, found, options.threads, session, has_unknown_matrix=lacks_matrix)
-            verdict.overall_rmse = overall_rmse(plan, written, output, verdict.tensors, options.threads)
+            with measuring(plan.entries, sums_error=True) as measures:
+                verdict.tensors = compare(
+                    plan, found, options.threads, session, measures, has_unknown_matrix=lacks_matrix
+                )
+            verdict.overall_rmse = overall_rmse(plan, written, output, verdict.tensors, measures, options.threads)
             session.finish_checks()
             verdict.metadata, about_metadata = compare_metadata(plan, written.metadata, options, session)
             verdict.left_behind, about_tensors = account.tensors(plan, options, session)
@@ -128,7 +130,7 @@ def verify_pair(source: str, output: str, options: Options, whole_set: bool = Fa
     verdict.missing = [name for name in names if name not in found]
     verdict.extra = [name for name in found if name not in names]
     verdict.warnings = session.warnings + cautions(plan.remarks)
-    verdict.warnings += about_zeros + about_files + about_tensors + about_metadata
+    verdict.warnings += cautions(measures.remarks()) + about_files + about_tensors + about_metadata
     if lacks_matrix:
         verdict.warnings.append("it was made with an importance matrix; pass that as --imatrix for a closer check")
     problems = verdict.missing, verdict.extra, verdict.metadata, any(result.problem for result in verdict.tensors)

@@ -1,9 +1,11 @@
 """The result of `diff`, in words."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from convert.checking.compare import Comparison
 from convert.checking.diff import Difference, TensorDifference
+from convert.report import GUIDED
 from convert.views.listing import table
 from readers.text import counted, listed
 
@@ -26,6 +28,18 @@ def _some(rows: list[str], most: int | None) -> Iterator[str]:
         yield f"  and {len(rows) - most:,} more; --tensors lists each"
 
 
+def about_guided(tensors: Sequence[TensorDifference | Comparison]) -> Iterator[str]:
+    """Why some weights' own errors stand out, and the figure to go by."""
+    guided = [tensor for tensor in tensors if tensor.rounding == GUIDED]
+    if guided:
+        yield (
+            f"guided rounding in {counted(len(guided), 'weight')}: their own error is higher on purpose, "
+            "so that it cancels on the inputs that they get"
+        )
+    if along := [tensor.guided_rmse for tensor in tensors if tensor.guided_rmse]:
+        yield f"modulation layers' output over the timesteps: relative RMSE {max(along):.3g} at worst"
+
+
 def lines(found: Difference, every_tensor: bool) -> Iterator[str]:
     most = None if every_tensor else WORST_SHOWN
     for path, names in ((found.a, found.only_in_a), (found.b, found.only_in_b)):
@@ -46,6 +60,7 @@ def lines(found: Difference, every_tensor: bool) -> Iterator[str]:
         head, *body = table([("tensor", "type", "relative RMSE", "largest error", ""), *map(_row, changed)], "<<>><")
         yield head
         yield from _some(body, most)
+        yield from about_guided(changed)
     yield from (f"note: {note}" for note in found.notes)
     compared = len(found.tensors) - len(skipped)
     if found.identical:

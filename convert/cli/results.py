@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from convert.checking.files import Verdict
+from convert.cli.differences import about_guided
 from convert.views.listing import table
 from readers.text import counted, listed, size_text
 
@@ -28,6 +29,8 @@ def verdict(found: Verdict, brief: bool = False) -> Iterator[str]:
             for e in lossy[:WORST_SHOWN]
         ]
         yield from table([("tensor", "type", "relative RMSE", "bound", "largest error"), *rows], "<<>>>")
+    if not brief:
+        yield from about_guided(found.tensors)
     if found.left_behind and brief:
         yield f"not in {found.output}: {listed(entry.name for entry in found.left_behind)}"
     elif found.left_behind:

@@ -68,6 +68,8 @@ def conversion(report: Report) -> Iterator[str]:
     for tensor in report.tensors:
         sizes[tensor.type] += tensor.nbytes
     yield "types: " + ", ".join(f"{counts[name]:,} {name} ({size_text(size)})" for name, size in sizes.most_common())
+    if report.overall_rmse:
+        yield f"error: overall relative RMSE {report.overall_rmse:.4g}"
     yield from _left(report)
     yield from _files_left(report)
     yield from (f"note: {note}" for note in report.notes)

@@ -103,7 +103,8 @@ def _about_quantization(folder: Name, source: SourceFolder) -> list[Name]:
 def _true_config(name: Name, plan: Plan, source: SourceFolder) -> tuple[Layout | None, list[str], list[str]]:
     """The config, if it has to change; notes; and warnings."""
     config, entries = source.settings(name), plan.entries
-    notes, warnings = [], []
+    notes: list[str] = []
+    warnings = []
     if configs.is_decoded(entries):
         keys = configs.drop_quantization(config)
         if keys or _about_quantization(name.parent, source):

@@ -86,13 +86,13 @@ class Embedder:
 
     def guidance(self) -> Array:
         """Mostly 1 to 10. Inpainting models take 30 or more."""
-        return (1 + 9 * np.square(self.uniform())) * np.where(self.uniform() < 0.05, 10, 1)
+        return np.asarray((1 + 9 * np.square(self.uniform())) * np.where(self.uniform() < 0.05, 10, 1))
 
     def pooled(self, features: int) -> Array:
         """A guess at a text encoder's pooled vector."""
         self.is_guessed = True
         scales = np.resize(POOLED_SCALES, self.count) * math.sqrt(12)
-        return ((self._random.random_sample((features, self.count)) - 0.5) * scales).astype(np.float32)
+        return np.asarray((self._random.random_sample((features, self.count)) - 0.5) * scales, np.float32)
 
     def has(self, name: str) -> bool:
         return self._find(name) is not None

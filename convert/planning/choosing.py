@@ -1,7 +1,7 @@
 """The pass that gives each weight its encoding and its guide, by --type, --fit or --like."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -13,6 +13,8 @@ from convert.planning.metadata import output_metadata
 from convert.precision import layers
 from convert.precision.choice import Chosen, choose_encodings
 from convert.precision.chooser import Chooser, Written
+from convert.precision.curves import Curve, time_fed_layers
+from convert.precision.guiding import Guiding
 from convert.precision.importance import with_importances
 from convert.weights import Draft
 from readers.blobs.session import Session
@@ -50,6 +52,7 @@ class Choosing:
     pattern: Draft | None
     pattern_bytes: int
     matrix: Mapping[str, Importance]
+    curves: dict[Hashable, Curve] = field(default_factory=dict)
 
     @classmethod
     def opened(cls, options: Options, session: Session) -> Self:
@@ -68,11 +71,12 @@ class Choosing:
 
     def chosen(self, chooser: Chooser, sizer: Sizer) -> Chosen:
         options = self.options
+        guiding = Guiding(options, list(time_fed_layers(chooser.draft)), self.curves)
 
         def guided(chosen: Chosen) -> Chosen:
-            if not options.imatrix:
-                return chosen
-            return with_importances(chosen, chooser.draft, self.matrix, options.imatrix, options.imatrix_prefix)
+            if options.imatrix:
+                chosen = with_importances(chosen, chooser.draft, self.matrix, options.imatrix, options.imatrix_prefix)
+            return guiding(chosen)
 
         if options.fit and chooser.written is None:
             from convert.precision.fit.fitting import Fitter

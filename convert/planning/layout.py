@@ -12,6 +12,7 @@ from convert.weights import Companion, Origin, Weight
 from readers.errors import blame
 from readers.tensors.dtypes import DType
 from readers.tensors.tensor import TensorStorage
+from writers.encodings.decoding import is_decoded
 from writers.encodings.encode import KERNEL_VALUES
 from writers.encodings.known import encoding_of
 from writers.formats.format import Format
@@ -24,6 +25,14 @@ class Entry(NamedTuple):
     planned: Planned
     reason: Reason
     companion: Companion | None = None
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it has the weight's values or codes, and not its scales."""
+        return self.companion is None and self.tensor.name in (
+            self.planned.weight.name,
+            self.planned.weight.stored_name,
+        )
 
     @property
     def origin(self) -> Origin:
@@ -76,8 +85,13 @@ def _in_order(planned: Sequence[Planned], format: Format | None, compiled: bool)
     return entries + sorted(run, key=lambda entry: entry.origin.position)
 
 
+def _is_as_it_is(planned: Planned) -> bool:
+    values = planned.weight.values
+    return planned.encoding is not None and planned.encoding.dtype is values.dtype and not is_decoded(values)
+
+
 def lay_out(planned: Sequence[Planned], format: Format) -> list[Entry]:
-    converted = (each for each in planned if each.encoding and each.encoding.dtype is not each.weight.values.dtype)
+    converted = (each for each in planned if each.encoding and not _is_as_it_is(each))
     kernels_pay = sum(each.weight.values.count for each in converted) >= KERNEL_VALUES
     return _in_order(planned, format, kernels_pay)
 

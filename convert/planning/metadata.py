@@ -11,6 +11,7 @@ from convert.lora.config import HEADER_KEY, name_of
 from convert.mixes import TypeRequest
 from convert.models.parts import DIFFUSION, USUAL_PREFIX
 from convert.options import Options
+from convert.planning import rounding_record
 from convert.planning.inputs import Opened
 from convert.planning.layout import Entry
 from convert.remarks import Caution, Note, Remark
@@ -87,7 +88,7 @@ def _about_storage(source: Metadata, entries: Sequence[Entry], request: TypeRequ
     quantized = [entry.planned for entry in entries if entry.tensor.dtype.is_quantized]
     if quantized:
         metadata |= {QUANTIZATION_VERSION: 2}
-    if weighted := sum(planned.guide is not None for planned in quantized):
+    if weighted := sum(planned.has_importances for planned in quantized):
         metadata |= {IMATRIX_COUNT: weighted}
     elif any(planned.is_copied for planned in quantized):
         metadata |= source.where(lambda key: key.startswith("quantize.imatrix."))
@@ -150,5 +151,6 @@ def output_metadata(
     if format.has_standard_keys:
         metadata |= {ARCHITECTURE: label} if label else {}
         metadata |= _about_storage(source, entries, options.type)
+    metadata |= rounding_record.recorded(entries, source)
     nesting, remarks = _about_nesting(opened, entries, options.all)
     return metadata | nesting | options.metadata, remarks + about_removal

@@ -62,8 +62,12 @@ class OutputPlan:
     warnings: list[str] = field(default_factory=list)
 
     @property
+    def entries(self) -> list[layout.Entry]:
+        return [entry for part in self.parts for entry in part.plan.entries]
+
+    @property
     def tensors(self) -> list[TensorStorage]:
-        return [entry.tensor for part in self.parts for entry in part.plan.entries]
+        return [entry.tensor for entry in self.entries]
 
     @property
     def weights(self) -> dict[Path, Layout]:

@@ -7,18 +7,20 @@ from pathlib import Path
 from convert.options import FOLDER, Options
 from convert.planning.inputs import as_a_loader_finds
 from convert.planning.layout import Entry
+from convert.planning.measuring import Measures
 from convert.planning.output import OutputPlan, Part
 from convert.planning.plan import Plan
+from convert.planning.rounding_record import guided_in
 from convert.precision.labels import about_name
 from convert.remarks import cautions, left_out, notes
-from convert.report import Report, TensorReport, left_behind
+from convert.report import GUIDED, NEAREST, Report, TensorReport, left_behind
 from convert.targets.known import command_for, verdict_line, verdicts
 from convert.targets.verdict import NO, ModelFile
 from readers.blobs.session import Session
 
 
-def _tensor_report(entry: Entry, label: str) -> TensorReport:
-    tensor = entry.tensor
+def _tensor_report(entry: Entry, label: str, guided: set[str], measures: Measures | None) -> TensorReport:
+    tensor, weight = entry.tensor, entry.planned.weight
     return TensorReport(
         name=label + tensor.name,
         source_name=label + entry.source_name,
@@ -27,6 +29,9 @@ def _tensor_report(entry: Entry, label: str) -> TensorReport:
         type=tensor.dtype.name,
         nbytes=tensor.nbytes,
         reason=entry.reason.text,
+        rounding=GUIDED if tensor.name in guided else NEAREST,
+        guided_rmse=measures.guided_rmse(weight) if measures and entry.is_own else None,
+        rmse=measures.rmse(weight) if measures and entry.is_own else None,
     )
 
 
@@ -46,9 +51,9 @@ def _taken(plan: Plan, options: Options) -> int:
     return len({(origin.path, origin.name) for each in origins for origin in each if origin.path not in joined})
 
 
-def _of_part(part: Part, session: Session) -> Report:
+def _of_part(part: Part, session: Session, measures: Measures | None) -> Report:
     plan, options, files = part.plan, part.options, part.files
-    selection = plan.opened.selection
+    selection, guided = plan.opened.selection, guided_in(plan.metadata)
     output = _output(plan, list(files))
     loads_in = verdicts(output)
     refusals = [verdict_line(each) for each in loads_in if each.program == options.target and each.verdict == NO]
@@ -63,7 +68,7 @@ def _of_part(part: Part, session: Session) -> Report:
         model=str(plan.model) if plan.model else None,
         target=plan.target.name,
         key=selection.key if selection and selection.key else None,
-        tensors=[_tensor_report(entry, part.label) for entry in plan.entries],
+        tensors=[_tensor_report(entry, part.label, guided, measures) for entry in plan.entries],
         left_behind=[left_behind(left, part.label) for left in left_out(plan.remarks)],
         notes=notes(plan.remarks),
         warnings=session.warnings + cautions(plan.remarks) + about_its_name + refusals,
@@ -111,8 +116,17 @@ def _of_folder(plan: OutputPlan, reports: list[Report], options: Options) -> Rep
     )
 
 
-def report_of(plan: OutputPlan, options: Options, session: Session, warnings: list[str]) -> Report:
-    """`warnings` are those that the writing gave."""
-    reports = [_of_part(part, session) for part in plan.parts]
+def report_of(plan: OutputPlan, options: Options, session: Session, measures: Measures | None = None) -> Report:
+    """There are no `measures` in a dry run."""
+    reports = [_of_part(part, session, measures) for part in plan.parts]
     report = _of_folder(plan, reports, options) if plan.destination.is_folder else reports[0]
-    return replace(report, warnings=report.warnings + warnings)
+    if measures is None:
+        return report
+    remarks = list(measures.remarks())
+    return replace(
+        report,
+        notes=report.notes + notes(remarks),
+        warnings=report.warnings + cautions(remarks),
+        overall_rmse=measures.overall_rmse,
+        lora_kept=measures.lora_kept,
+    )

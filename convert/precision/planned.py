@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from convert.options import Options
 from convert.precision.chooser import Chooser, is_retypable
+from convert.precision.curves import Curve
 from convert.reasons import Reason, ReasonKind
 from convert.remarks import Caution, Note, Remark
 from convert.weights import Weight
@@ -25,6 +26,20 @@ class Planned(NamedTuple):
     encoding: Encoding | None
     reason: Reason
     guide: Guide | None = None
+    curve: Curve | None = None  # of its input, if it is a time-fed layer and is being quantized
+
+    @property
+    def is_guided(self) -> bool:
+        return self.guide is not None and self.guide.chooses_levels
+
+    @property
+    def follows_its_curve(self) -> bool:
+        return self.guide is not None and self.guide.needs_exact_inputs
+
+    @property
+    def has_importances(self) -> bool:
+        """From --imatrix."""
+        return self.guide is not None and self.guide.columns is not None
 
     @property
     def is_copied(self) -> bool:

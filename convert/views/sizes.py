@@ -10,9 +10,8 @@ from dataclasses import dataclass, replace
 from convert.mixes import REQUESTS
 from convert.options import Options
 from convert.planning import inputs
-from convert.planning.choosing import Sizer
+from convert.planning.choosing import Choosing, Sizer
 from convert.planning.plan import Plan, make_plan
-from convert.precision.choice import choose_encodings
 from convert.precision.chooser import Chooser, is_retypable
 from convert.precision.fit.sample import measured_errors
 from convert.precision.planned import Planned
@@ -64,7 +63,8 @@ def _errors(samples: Sequence[list[Planned]]) -> list[float | None]:
     for each in itertools.chain(*samples):
         if not each.is_exact:
             encodings[each.weight][each.encoding] = None
-    measured = measured_errors({weight: tuple(each) for weight, each in encodings.items()}, {})
+    unguided = {each.weight: each._replace(guide=None, curve=None) for each in itertools.chain(*samples)}
+    measured = measured_errors({weight: tuple(each) for weight, each in encodings.items()}, unguided)
     squares = {weight: dict(zip(encodings[weight], measured[weight], strict=True)) for weight in measured}
 
     def error_of(sample: list[Planned]) -> float | None:
@@ -104,7 +104,7 @@ class _Planner:
         plan, draft = self.named[key]
         chooser = Chooser(draft, options, format, plan.target)
         sizer = Sizer(self.opened, plan.target.label(draft.model) if draft.model else None)
-        chosen = choose_encodings(chooser)
+        chosen = Choosing.opened(options, self.session).chosen(chooser, sizer)
         return sizer.file_bytes(chooser, chosen), _sampled(chosen.planned)
 
 

@@ -32,6 +32,7 @@ SAMPLES = {
     "to": "safetensors",
     "remove_metadata": "nothing",
     "tied": "once",
+    "rounding": "nearest",
 }
 LEAVE_THE_OUTPUT_ALONE = {"dry_run", "verify", "force", "threads", "to"}
 NEED_AN_INPUT_FILE = {"imatrix_prefix", *(name for name, option in OPTIONS.items() if option.is_input)}

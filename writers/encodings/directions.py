@@ -25,6 +25,7 @@ LEFT_OVER = 3e-4  # the share of the inputs' energy that may lie outside the dir
 KNOWN, GUESSED, SPAN_DAMPING = 0.004, 0.35, 0.001
 # The search for scales favours the loud columns, within these bounds. Beyond them the quiet ones would be clipped.
 LEAST_IMPORTANCE, MOST_IMPORTANCE = 0.1, 5.0
+SPANNING_SHARE = 0.8  # of a sample's rows. That the others add nothing shows that no row will
 _RIDGE = 1e-5
 
 
@@ -58,6 +59,21 @@ def _leading(inputs: Array, rank: int) -> Array:
     return product(inputs, mixtures.T).T
 
 
+def _enough(inputs: Array, energy: float) -> Array:
+    """As many leading directions as these inputs need, or the most that we take. `energy` is their sum of squares."""
+    for tried in RANKS_TRIED:
+        basis = _leading(inputs, min(tried, len(inputs) // 2))
+        explained = np.cumsum(_squares(basis.T)) / energy
+        if len(enough := np.flatnonzero(explained > 1 - LEFT_OVER)):
+            return basis[: enough[0] // RANK_STEP * RANK_STEP + RANK_STEP]
+    return basis
+
+
+def _by_peaks(rows: Array) -> Array:
+    scaled: Array = rows / np.maximum(np.abs(rows).max(axis=1, keepdims=True), np.float32(1e-30))
+    return scaled
+
+
 @dataclass(frozen=True, eq=False)
 class Directions:
     """The inputs' second moment, as `basis.T @ basis + diag(rest)`. Columns are rounded in this `order`."""
@@ -73,16 +89,11 @@ class Directions:
         length = len(inputs)
         squares = _squares(inputs.T)
         mean = math.fsum(squares) / length
-        if not 0 < mean < math.inf:
+        if not 0 < mean < math.inf or length < 2:
             return None
         inputs *= np.float32(1 / math.sqrt(mean))
         squares /= mean
-        for tried in RANKS_TRIED:
-            basis = _leading(inputs, min(tried, length // 2))
-            explained = np.cumsum(_squares(basis.T)) / length
-            if len(enough := np.flatnonzero(explained > 1 - LEFT_OVER)):
-                basis = basis[: enough[0] // RANK_STEP * RANK_STEP + RANK_STEP]
-                break
+        basis = _enough(inputs, length)
         rest = np.maximum(squares - _squares(basis), 0) + damping
         importances = (np.minimum(squares, MOST_IMPORTANCE) + LEAST_IMPORTANCE).astype(np.float32)
         return cls(basis, rest, np.argsort(-squares, kind="stable"), importances / importances.max())
@@ -91,8 +102,17 @@ class Directions:
     def spanned_by(cls, rows: Array) -> Self:
         """Where all that matters is the weight's effect on inputs within the span of these."""
         length = rows.shape[1]
-        peaks = np.maximum(np.abs(rows).max(axis=1, keepdims=True), np.float32(1e-30))
-        return cls(_whitened(rows / peaks), np.full(length, SPAN_DAMPING), np.arange(length))
+        return cls(_whitened(_by_peaks(rows)), np.full(length, SPAN_DAMPING), np.arange(length))
+
+    @classmethod
+    def spanning(cls, sample: Array) -> Self | None:
+        """From some rows of a matrix, if they show it to have a low rank."""
+        rows = _by_peaks(sample[sample.any(axis=1)])
+        most = min(SPANNING_SHARE * len(rows), rows.shape[1] / 4)
+        if most < RANK_STEP or not np.isfinite(rows).all():
+            return None
+        basis = _enough(rows.T, math.fsum(_squares(rows)))
+        return cls.spanned_by(basis) if len(basis) <= most else None
 
     def __or__(self, other: "Directions") -> Self:
         """With the directions of another, which count beside this one's `rest` as they did beside their own."""

@@ -1,26 +1,24 @@
 """A weight's codes, computed a band of whole rows at a time as they are read."""
 
-import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from readers.blobs.scratch import Scratch
+from readers.schemes.arrays.rotation import USUAL_RUN, rotate
 from readers.tensors.decode import decode
 from readers.tensors.dtypes import Array, DType
 from readers.tensors.strided import Contiguous
 from readers.tensors.tensor import CHUNK_VALUES, TensorStorage, chunks
-from readers.text import listed
-from writers.encodings.decoding import read_floats, run_on_blocks
+from writers.encodings.decoding import held, read_floats, run_on_blocks
 from writers.encodings.guide import Guide
-from writers.encodings.steering import SIDE, Grid, steered
-from writers.encodings.unfit import rule_option, unfit
-from writers.encodings.vanishing import Tally
+from writers.encodings.steering import Grid, steered
+from writers.encodings.unfit import unfit
 from writers.kernels import cache
-from writers.kernels.arguments import FORMS, GET_SCALES, PUT_CODES, TILE, Blocks, Rows, padded
+from writers.kernels.arguments import FORMS, GET_SCALES, PUT_CODES, SIDE, TILE, Blocks, Rows, padded
 from writers.kernels.layouts import Levels
 
 KERNEL_VALUES = 1 << 22  # a job that converts fewer is done in numpy before a kernel could be compiled
@@ -61,13 +59,18 @@ _NO_GUIDE = Guide()
 class Encoded:
     """The source of a weight at another type. With no `encoder`, that is F32. `compiled` allows kernels for all."""
 
-    __slots__ = ("compiled", "dtype", "encoder", "encoding", "guide", "tally", "weight")
+    __slots__ = ("compiled", "dtype", "encoder", "encoding", "guide", "on_band", "weight")
+    is_layer = False
 
     def __init__(self, weight: TensorStorage, encoding: Row, guide: Guide | None, compiled: bool) -> None:
         self.weight, self.encoding, self.guide = weight, encoding, guide or _NO_GUIDE
         self.dtype, self.encoder = encoding.dtype, encoding.encoder
         self.compiled = compiled or self.guide.chooses_levels
-        self.tally: Tally | None = None
+        self.on_band: Callable[[int, Rows, memoryview], None] | None = None  # hears of its first row and true values
+
+    @property
+    def title(self) -> str:
+        return self.dtype.name
 
     @property
     def form(self) -> DType:
@@ -113,7 +116,7 @@ class Encoded:
         with Scratch(form.nbytes(padded(total))) as data:
             rows = Rows(data, FORMS.index(form), total, self.length, codes, self._importances(start, total))
             true_values = values = (data if self.encoder else codes)[: form.nbytes(total)]
-            if form is self.weight.dtype:
+            if form is not DType.F32:
                 self.weight.source.read_into(start, values)
             else:
                 true_values = read_floats(self.weight, start, values, self.compiled, self.dtype)
@@ -122,9 +125,16 @@ class Encoded:
                 rows = self.run(self.encoder, first, rows)
             if self.guide.chooses_levels:
                 self.steer(first, rows)
-            if self.tally:
-                self.tally.add(start, true_values, codes[: count * self.row_nbytes])
+            if self.on_band:
+                self.on_band(first, rows, true_values)
         return rows
+
+    def decoded(self, rows: Rows) -> TensorStorage:
+        """What their codes stand for, before any rotation is undone."""
+        return held(rows.codes, self.dtype, (rows.total // rows.length, rows.length))
+
+    def unrotated(self, matrix: Array) -> Array:
+        return rotate(matrix, USUAL_RUN) if self.encoding.is_rotated else matrix
 
     def _importances(self, start: int, total: int) -> Array | None:
         takes_them = self.encoder and self.encoder.takes_importance
@@ -139,14 +149,20 @@ class Encoded:
         if directions and self.encoding.is_rotated:  # as the encoder has left the values
             directions = directions.rotated
         if self.dtype.is_quantized or np.isfinite(values).all():  # a cast keeps NaN
-            self.put_codes(
-                rows, steered(values, self.grid(rows), self.encoding.levels, directions, self.guide.seed, first)
-            )
+            seed = 0 if directions else self.guide.seed
+            self.put_codes(rows, steered(values, self.grid(rows), self.encoding.levels, directions, seed, first))
+
+    def steered_again(self, start: int, true: Array, blocks: Array) -> Array:
+        """A copy of these whole rows' blocks, with the codes that the guide gives under their scales."""
+        codes = np.zeros(self.dtype.nbytes(padded(true.size)), np.uint8)
+        codes[: blocks.size] = blocks.reshape(-1)
+        self.steer(start // self.length, Rows(true, 0, true.size, self.length, codes))
+        return codes[: blocks.size].reshape(blocks.shape)
 
     def grid(self, rows: Rows) -> Grid:
         if not self.dtype.is_quantized:
             return Grid(1.0)
-        both = np.empty((2, padded(rows.total) // SIDE), np.float32)
+        both = np.zeros((2, padded(rows.total) // SIDE), np.float32)
         run_on_blocks(self.dtype, Blocks(GET_SCALES, rows.codes, rows.total, None, *both))
         return Grid(*both[:, : rows.total // SIDE].reshape(2, -1, self.length // SIDE))
 
@@ -160,7 +176,7 @@ class Encoded:
     def run(self, encoder: Encoder, first: int, rows: Rows) -> Rows:
         """`first` is the number of the first row."""
         try:
-            if (self.compiled or not encoder.twin) and encoder.run(self.dtype.name, self.dtype, rows):
+            if (self.compiled or not encoder.twin) and encoder.run(self.title, self.dtype, rows):
                 return rows
         except cache.NoKernelError:
             if encoder.twin is None:
@@ -181,29 +197,3 @@ def chunk_values(tensor: TensorStorage) -> int:
     if isinstance(source, Contiguous) and tensor.dtype in FORMS:
         return tensor.dtype.count(LONG_CHUNK_BYTES)
     return CHUNK_VALUES
-
-
-@contextlib.contextmanager
-def watching_for_zeros(tensors: Sequence[TensorStorage]) -> Iterator[list[str]]:
-    """Around one pass over these tensors. Afterwards the list has a warning for each type that zeroed most of some."""
-    sources = [(tensor.name, tensor.source) for tensor in tensors if type(tensor.source) is Encoded]
-    for _, source in sources:
-        if source.encoder or source.weight.dtype is DType.F64:  # any other is only widened
-            true_type = DType.F64 if source.weight.dtype is DType.F64 else source.form
-            source.tally = Tally(true_type, source.dtype, source.weight.shape)
-    warnings: list[str] = []
-    names: dict[DType, list[str]] = {}
-    try:
-        yield warnings
-        for name, source in sources:
-            if source.tally and source.tally.lost_share() > 0.5:
-                names.setdefault(source.dtype, []).append(name)
-    finally:
-        for _, source in sources:
-            source.tally = None
-    for dtype, zeroed in names.items():
-        wider = "f64" if dtype is DType.F32 else "f32" if dtype is DType.BF16 else "bf16"
-        warnings.append(
-            f"{dtype} turned most non-zero values into zeros in {listed(zeroed)}; "
-            f"keep them with {rule_option(zeroed, wider)}"
-        )

@@ -9,6 +9,7 @@ from readers.tensors.decode import require_decodable
 from readers.tensors.dtypes import DType
 from readers.tensors.tensor import Shape, TensorStorage
 from readers.tensors.values import as_numpy_type
+from writers.encodings.decoding import is_decoded
 from writers.encodings.encode import Encoded, Encoder
 from writers.encodings.guide import Guide
 from writers.formats.format import Format
@@ -71,7 +72,7 @@ class Encoding:
 
         `compiled` allows kernels where numpy gives the same bytes more slowly.
         """
-        if self.dtype is weight.dtype:
+        if self.dtype is weight.dtype and not is_decoded(weight):
             return [weight]
         require_decodable(weight.dtype)
         if self.encoder is None and self.dtype is not DType.F32:  # only ever a widening

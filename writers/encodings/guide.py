@@ -22,13 +22,14 @@ class Guide:
     """Each part is computed when it is first needed.
 
     `columns` gives an importance for each column of each expert, as [experts, row length]. With `find_directions`, the
-    errors are made to cancel along those. With a `seed`, each value is rounded up or down at random, which keeps any
-    small change on average.
+    errors are made to cancel along those. Where there are none and there is a `seed`, each value is rounded up or down
+    at random, which keeps any small change on average.
     """
 
     columns: Callable[[], Array] | None = None
     find_directions: Callable[[], Directions | None] | None = None
     seed: int = 0
+    needs_exact_inputs: bool = False  # its gain is lost if the loader rounds them
 
     @property
     def chooses_levels(self) -> bool:

@@ -3,6 +3,7 @@
 import functools
 from dataclasses import replace
 
+from readers.schemes.arrays import nibbles
 from readers.schemes.scheme import Kind
 from readers.tensors.dtypes import DType
 from writers.encodings import layers, portable
@@ -94,7 +95,7 @@ _LAYERS = (
         layouts.E2M1,
         scheme=Kind.NVFP4,
         # 4 and not 6, so that the largest block too can put its largest value on 4.
-        packer=Packer("nvfp4", values_per_byte=2, block=16, is_high_first=True, tensor_reach=4 * 448),
+        packer=Packer("nvfp4", nibbles=tuple(nibbles.E2M1), block=16, is_high_first=True, tensor_reach=4 * 448),
         scales=layers.nvfp4_scales,
         multiples=(16, 16),
         for_fit=True,
@@ -125,7 +126,7 @@ _LAYERS = (
         Encoder("layers.w4a8.encoder"),
         layouts.W4A8,
         scheme=Kind.W4A8,
-        packer=Packer("w4a8", values_per_byte=2, block=16, has_row_scales=True),
+        packer=Packer("w4a8", nibbles=layouts.W4A8.table, block=16, has_row_scales=True),
         scales=layers.w4a8_scales,
         multiples=(1, 256),
         is_rotated=True,
@@ -135,7 +136,7 @@ _LAYERS = (
         Encoder("layers.integers.w4a4"),
         layouts.INT4,
         scheme=Kind.W4A4,
-        packer=Packer("w4a4", values_per_byte=2, has_row_scales=True),
+        packer=Packer("w4a4", nibbles=tuple(nibbles.SIGNED), has_row_scales=True),
         scales=layers.w4a4_scales,
         multiples=(1, 256),
         is_rotated=True,

@@ -22,7 +22,7 @@ from writers.encodings.encoding import Encoding
 from writers.encodings.guide import Guide
 from writers.encodings.packing import Packer, Packing
 from writers.formats.format import Format
-from writers.kernels.arguments import W4A8_LEVELS
+from writers.kernels.layouts import W4A8
 
 NamedScales = dict[str, TensorStorage]  # by the last part of their names
 
@@ -60,11 +60,10 @@ def w4a4_scales(packing: Packing) -> NamedScales:
 
 
 def w4a8_scales(packing: Packing) -> NamedScales:
-    levels = np.array(W4A8_LEVELS, np.float32)
     return {
         "weight_s_rel": _of_blocks(packing, DType.F8_E4M3),
         "weight_s_channel": reshaped(_of_rows(packing), packing.height),
-        "weight_codebook": constant(np.concatenate([-levels[::-1], levels])),
+        "weight_codebook": constant(np.array(W4A8.table, np.float32)),
     }
 
 
@@ -107,7 +106,9 @@ class LayerEncoding(Encoding):
         require_decodable(weight.dtype)
         packing = Packing(weight, self, guide, compiled, self.packer)
         codes = TensorStorage("", self.dtype, (packing.height, packing.row_nbytes), packing)
-        return _tensors(ComfyLayer(self.scheme, {"weight": codes, **self.scales(packing)}), weight.name)
+        # A card that multiplies in this type rounds the input too, and so takes it off its curve.
+        settings = {markers.FULL_PRECISION: True} if guide and guide.needs_exact_inputs else {}
+        return _tensors(ComfyLayer(self.scheme, {"weight": codes, **self.scales(packing)}, settings), weight.name)
 
     def decode(self, stored: Sequence[TensorStorage]) -> TensorStorage:
         (layer,) = find_layers(stored, Settings())

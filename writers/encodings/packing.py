@@ -14,14 +14,17 @@ import numpy as np
 
 from readers.blobs.scratch import Scratch
 from readers.errors import TensorError
+from readers.schemes.arrays import nibbles
+from readers.schemes.arrays.grids import as_int8, scaled
+from readers.schemes.arrays.lazy import constant
 from readers.tensors.decode import decode
 from readers.tensors.dtypes import Array, DType
 from readers.tensors.tensor import TensorStorage, chunks
-from writers.encodings.decoding import read_floats
+from writers.encodings.decoding import held, read_floats
 from writers.encodings.encode import Encoded, Encoder, Row
 from writers.encodings.guide import Guide
-from writers.encodings.steering import SIDE, Grid
-from writers.kernels.arguments import LARGEST, SMALLEST_SCALE, Rows, padded
+from writers.encodings.steering import Grid
+from writers.kernels.arguments import LARGEST, SIDE, SMALLEST_SCALE, Rows, padded
 
 KEPT_BANDS = 1024  # of all weights together. A band's scales take 16 kB at most, unless its rows are very short
 
@@ -31,12 +34,16 @@ class Packer:
     """What a layer's kernel gives."""
 
     name: str
-    values_per_byte: int = 1
     block: int = 0  # values for each byte of block scales, if it has those
     block_type: DType = DType.F8_E4M3  # of those
     is_high_first: bool = False  # of two values in a byte
     has_row_scales: bool = False
+    nibbles: tuple[float, ...] = ()  # what their sixteen codes stand for
     tensor_reach: float = 0.0  # if it has a scale for the tensor, that is the largest value over this
+
+    @property
+    def values_per_byte(self) -> int:
+        return 2 if self.nibbles else 1
 
 
 class Scales(NamedTuple):
@@ -60,6 +67,8 @@ def _unfit(values: Array) -> TensorError:
 class Packing(Encoded):
     """The source of a layer's codes, which also gives its scales."""
 
+    is_layer = True
+
     def __init__(
         self, weight: TensorStorage, encoding: Row, guide: Guide | None, compiled: bool, packer: Packer
     ) -> None:
@@ -72,6 +81,10 @@ class Packing(Encoded):
         self._peak_locks: dict[int, threading.Lock] = {}
         self._idle = threading.Condition()
         self._running = 0
+
+    @property
+    def title(self) -> str:
+        return self.packer.name
 
     @property
     def form(self) -> DType:
@@ -98,7 +111,7 @@ class Packing(Encoded):
                 tensor_scale=float(self.tensor_scale()) if self.packer.tensor_reach else 1.0,
                 room=room,
             )
-            if not encoder.run(self.packer.name, self.dtype, rows):
+            if not encoder.run(self.title, self.dtype, rows):
                 raise _unfit(np.frombuffer(rows.values, np.float32))
         with _kept_lock:
             _kept[self._key, first, count] = self._scales_in(rows)
@@ -113,6 +126,19 @@ class Packing(Encoded):
             of_blocks = decode(self.packer.block_type, blocks).reshape(blocks.shape)
             scales = scales * of_blocks.repeat(self.packer.block // SIDE, axis=1)
         return Grid(scales)
+
+    def decoded(self, rows: Rows) -> TensorStorage:
+        packer, (blocks, of_rows) = self.packer, self._scales_in(rows)
+        levels = held(rows.codes, self.dtype, (len(of_rows), self.row_nbytes))
+        if packer.nibbles:
+            levels = nibbles.unpacked(levels, lambda: np.array(packer.nibbles), packer.is_high_first)
+        outer = constant(of_rows if packer.has_row_scales else np.array(rows.tensor_scale, np.float32))
+        if not packer.block:
+            return scaled(levels, outer)
+        inner, block = held(blocks.reshape(-1).data, packer.block_type, blocks.shape), (1, packer.block)
+        if packer.has_row_scales:
+            return scaled(as_int8(scaled(levels, inner, block=block)), outer)
+        return scaled(levels, scaled(inner, outer), block=block)
 
     def put_codes(self, rows: Rows, codes: Array) -> None:
         if self.packer.values_per_byte == 2:

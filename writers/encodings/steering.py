@@ -8,10 +8,8 @@ from readers.blobs.scratch import Scratch
 from readers.tensors.dtypes import Array, DType
 from writers.encodings.directions import Directions
 from writers.kernels import cache
-from writers.kernels.arguments import Sweep
+from writers.kernels.arguments import SIDE, Sweep
 from writers.kernels.layouts import IQ4, Levels
-
-SIDE = 16  # a sweep takes this many rows at a time, and this many values of a row share a scale
 
 
 class Grid(NamedTuple):

@@ -29,12 +29,13 @@ SMALL_FOR_A_SCALE = 2.0**-16
 class Tally:
     """Of one pass over a tensor that is being encoded from `source` to `dtype`."""
 
-    __slots__ = ("_dtype", "_lost", "_nonzero", "_source", "_stride", "_unseen", "_waiting")
+    __slots__ = ("_dtype", "_lost", "_nonzero", "_rows_seen", "_source", "_stride", "_unseen", "_waiting")
     _lock = threading.Lock()
 
     def __init__(self, source: DType, dtype: DType, shape: Shape) -> None:
         self._source, self._dtype, self._nonzero, self._lost = source, dtype, 0, 0
         self._unseen = math.prod(shape)
+        self._rows_seen: set[int] = set()
         self._waiting: list[tuple[Array, Array]] = []
         blocks = self._unseen // dtype.block
         stride = blocks // (SAMPLED_BLOCKS if dtype.is_quantized else SAMPLED_VALUES)
@@ -54,6 +55,15 @@ class Tally:
             self._unseen -= self._source.count(len(values))
             if len(self._waiting) == SAMPLES_AT_ONCE or self._unseen <= 0:
                 self._judge_waiting()
+
+    def add_rows(self, first: int, true: Array, found: Array) -> None:
+        """For a layer, whose scales lie apart. Each row counts as a block."""
+        nonzero, lost = int(np.count_nonzero(true)), _wiped(true != 0, found)
+        with self._lock:
+            if first not in self._rows_seen:
+                self._rows_seen.add(first)
+                self._nonzero += nonzero
+                self._lost += lost
 
     def _judge_waiting(self) -> None:
         before, after = map(np.concatenate, zip(*self._waiting, strict=True))
@@ -84,5 +94,9 @@ def _lost_in_blocks(before: Array, after: Array, dtype: DType) -> tuple[int, int
     if not may_be_wiped.any():
         return int(counts.sum()), 0
     decoded = decode(dtype, after[may_be_wiped]).reshape(-1, dtype.block)
-    zeroed = ((decoded == 0) & is_nonzero[may_be_wiped]).sum(axis=1)
-    return int(counts.sum()), int(zeroed[zeroed >= WIPED_SHARE * counts[may_be_wiped]].sum())
+    return int(counts.sum()), _wiped(is_nonzero[may_be_wiped], decoded)
+
+
+def _wiped(was_nonzero: Array, decoded: Array) -> int:
+    zeroed = ((decoded == 0) & was_nonzero).sum(axis=1)
+    return int(zeroed[zeroed >= WIPED_SHARE * was_nonzero.sum(axis=1)].sum())

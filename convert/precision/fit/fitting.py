@@ -12,14 +12,13 @@ from convert.precision.fit import knapsack
 from convert.precision.fit.knapsack import Step
 from convert.precision.fit.offers import Offers, offers_for, stored_bytes
 from convert.precision.fit.sample import measured_errors
-from convert.precision.fit.sensitivity import sensitivities
+from convert.precision.fit.sensitivity import measured_factors, sensitivities
 from convert.precision.planned import Planned
 from convert.reasons import Reason
 from convert.remarks import Note, Remark
 from convert.weights import Weight
 from readers.errors import TensorError
 from readers.text import size_text
-from writers.encodings.guide import Guide
 
 FULL = 0.99  # of the size that was asked for
 
@@ -63,17 +62,18 @@ class Fitter:
             for weight, each in offers.items()
             if len(each.ways) > 1
         }
-        errors = measured_errors(encodings, self._guides(offers))
+        errors = measured_errors(encodings, self._at_their_best(offers))
         matrices = [weight for weight in offers if len(weight.shape) > 1]
-        sensitivity = sensitivities(matrices, self.chooser.draft.model)
+        sensitivity = sensitivities(matrices, self.chooser.draft.model, measured_factors(self.chooser.draft))
         ladders = [_ladder(each, sensitivity.get(w, 0), errors.get(w), budget) for w, each in offers.items()]
         picks = self._by_bits(ladders, budget) if budget.is_per_weight else self._by_bytes(ladders, budget)
         chosen = self._with(ladders, picks)
         return chosen._replace(remarks=(*chosen.remarks, *_about(ladders, picks, budget)))
 
-    def _guides(self, offers: Mapping[Weight, Offers]) -> dict[Weight, Guide | None]:
+    def _at_their_best(self, offers: Mapping[Weight, Offers]) -> dict[Weight, Planned]:
+        """With all the guidance that any of their ways would get."""
         takers = tuple(max(each.ways, key=lambda way: way.takes_importance) for each in offers.values())
-        return {each.weight: each.guide for each in self.guided(Chosen(takers, ())).planned}
+        return {each.weight: each for each in self.guided(Chosen(takers, ())).planned}
 
     def _with(self, ladders: list[_Ladder], picks: list[int]) -> Chosen:
         given = {ladder.ways[0].weight: ladder.ways[pick] for ladder, pick in zip(ladders, picks, strict=True)}

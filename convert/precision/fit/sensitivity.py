@@ -6,13 +6,14 @@ The unit is a tenth of a whole block's. `benchmarks/sensitivity.py` measures the
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from convert.models.family import Role, is_among
 from convert.models.parts import DIFFUSION
 from convert.models.recognise import Model
 from convert.models.roles import role_of, roles_of
-from convert.weights import Weight
+from convert.precision.curves import diffusion_model
+from convert.weights import Draft, Weight
 
 BY_ROLE = {
     Role.QUERIES: 0.4,
@@ -68,11 +69,12 @@ def _table_is_head(names: Sequence[str]) -> bool:
     return not is_encoder and all(role_of(name) is not Role.HEAD for name in names)
 
 
-def _of_component(weights: dict[str, Weight], may_predict: bool) -> dict[str, float]:
+def _of_component(weights: dict[str, Weight], may_predict: bool, factors: Mapping[Weight, float]) -> dict[str, float]:
     names = list(weights)
     found = _by_role(names)
-    for name in in_last_blocks(list(found)):
-        found[name] *= LAST_BLOCK
+    last = in_last_blocks(list(found))
+    for name in found:
+        found[name] *= factors.get(weights[name], LAST_BLOCK if name in last else 1)
     # One that is far larger than the rest may be a table or a head, and must not be starved for its size.
     usual_count = statistics.median(weight.values.count for weight in weights.values()) or 1
     for name in names:
@@ -89,14 +91,24 @@ def _of_component(weights: dict[str, Weight], may_predict: bool) -> dict[str, fl
     return found
 
 
-def sensitivities(weights: Sequence[Weight], model: Model | None) -> dict[Weight, float]:
+def measured_factors(draft: Draft) -> dict[Weight, float]:
+    """Those of the family's own table, which stand in for the last block's."""
+    if not (found := diffusion_model(draft)) or not (family := found.component.family):
+        return {}
+    rows = reversed([*family.sensitivities.items()])  # so that the first wins
+    return {w: factor for pattern, factor in rows for name, w in found.named if re.match(pattern, name)}
+
+
+def sensitivities(
+    weights: Sequence[Weight], model: Model | None, factors: Mapping[Weight, float] | None = None
+) -> dict[Weight, float]:
     """The figure of each of a model's matrices."""
     components: dict[str | None, dict[str, Weight]] = defaultdict(dict)
     for weight in weights:
         components[model.part_of(weight.name)[0] if model else None][weight.name] = weight
     found: dict[Weight, float] = {}
     for part, named in components.items():
-        figures = _of_component(named, may_predict=model is None or model.kind != DIFFUSION)
+        figures = _of_component(named, may_predict=model is None or model.kind != DIFFUSION, factors=factors or {})
         outer_blocks = model.family.outer_blocks if model and part == DIFFUSION else ()
         for name, weight in named.items():
             own_name = model.part_of(name)[1] if model else name

@@ -7,7 +7,7 @@ from convert import DType
 from readers.metadata import Metadata
 from tests.support import QUANTIZED, encoded, storage
 from writers import output
-from writers.encodings.encode import watching_for_zeros
+from writers.encodings.meter import about_zeros, metered
 from writers.encodings.vanishing import Tally
 from writers.formats.safetensors_file import SAFETENSORS
 
@@ -18,9 +18,9 @@ def normal(scale, shape=(256, 512), dtype=np.float32):
 
 def warns(x, dtype, compiled=True):
     tensor = encoded(storage(x), dtype, compiled)
-    with watching_for_zeros([tensor]) as warnings:
+    with metered([tensor]) as meters:
         tensor.read()
-    return bool(warnings)
+    return any(about_zeros(meters))
 
 
 @pytest.mark.parametrize("shape", [(1,), (3, 5), (600, 1024)])
@@ -81,7 +81,7 @@ def test_the_share_does_not_depend_on_the_chunks(dtype):
 def test_a_write_names_the_tensor_once_though_it_is_read_again():
     tensor, path = encoded(storage(normal(1e-4)), DType.F8_E4M3, compiled=False), Path("out.safetensors")
     files = SAFETENSORS.files(path, [[tensor]], Metadata())
-    with watching_for_zeros([tensor]) as warnings:
+    with metered([tensor]) as meters:
         output.write(output.Output(output.Destination(path), files), 2, approve=lambda _: tensor.read())
-    (warning,) = warnings
+    (warning,) = about_zeros(meters)
     assert "F8_E4M3 turned most non-zero values into zeros in t;" in warning

@@ -118,9 +118,9 @@ def test_importances_weigh_the_errors(out, size):
 def test_the_plan_is_the_same_every_time_and_verifies(cli, out):
     source = saved(transformer())
     report = convert.convert(source, out, fit="220kB", threads=1, verify=True)
-    assert convert.convert(source, "again" + Path(out).suffix, fit="220kB").tensors == report.tensors
+    assert convert.convert(source, "again" + Path(out).suffix, fit="220kB", verify=True).tensors == report.tensors
     assert Path(out).read_bytes() == Path("again" + Path(out).suffix).read_bytes()
-    assert planned(source, out, fit="220kB").tensors == report.tensors
+    assert planned(source, out, fit="220kB", verify=True).tensors == report.tensors
     cli("verify", source, out)
     cli("verify", source, out, "--fit", "220kB")
     assert "larger than --fit" in cli("verify", source, out, "--fit", "200kB", status=1).out
