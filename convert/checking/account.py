@@ -9,6 +9,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+from convert.lora.config import weights_path
 from convert.options import Options
 from convert.planning.plan import Plan
 from convert.planning.selection import Selection, select
@@ -71,8 +72,9 @@ def tensors(plan: Plan, options: Options, session: Session) -> tuple[list[LeftBe
             known_names.add(origin.name)
             parts[origin.path] = None
     overlooked = list(_overlooked(plan.opened.selection, known_names)) if plan.opened.selection else []
+    loras = {weights_path(lora.path, session) for lora in options.lora}  # a classifier's head comes from one
     for path in parts:
-        if path != plan.source:  # a pipeline's folder, or a component that is joined
+        if path != plan.source and path not in loras:  # a pipeline's folder, or a component that is joined
             folder = "" if path in options.joined.values() else f"{Path(path).name}/"
             overlooked += _overlooked(select(paths.read_path(path, session, whole_set=True)), known_names, folder)
     if not overlooked:

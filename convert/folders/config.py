@@ -1,7 +1,7 @@
 """What a model's `config.json` says about its weights, and keeping that true."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from convert.models.tied_names import Tied
@@ -15,6 +15,7 @@ Config: TypeAlias = dict[str, Any]
 _DTYPE_KEYS = ("dtype", "torch_dtype")  # transformers renamed the second to the first
 # A model cannot be built in fp8, so no config names it.
 _TORCH_NAMES = {DType.F64: "float64", DType.F32: "float32", DType.F16: "float16", DType.BF16: "bfloat16"}
+_OF_THE_TEXT = ("vocab_size", "tie_word_embeddings")
 # Their two stacks share one embedding whatever `tie_word_embeddings` says.
 _ALWAYS_SHARED = ("t5", "mt5", "umt5")
 
@@ -58,6 +59,19 @@ def set_dtype(config: Config, entries: Sequence[Entry]) -> str | None:
     for level, key in stale:
         level[key] = name
     return name if stale else None
+
+
+def update(config: Config, settings: Mapping[str, Any]) -> None:
+    """A model with several parts keeps what is about its vocabulary in `text_config`, and may repeat it."""
+    text = config.get("text_config")
+    for key, value in settings.items():
+        is_of_text = isinstance(text, dict) and key in _OF_THE_TEXT
+        if text and is_of_text:
+            text[key] = value
+        if not is_of_text or key != "vocab_size" or key in config:
+            config[key] = value
+    if "id2label" in settings:
+        config.pop("num_labels", None)
 
 
 def is_decoded(entries: Sequence[Entry]) -> bool:

@@ -111,6 +111,9 @@ def _true_config(name: Name, plan: Plan, source: SourceFolder) -> tuple[Layout |
             with blame(plan.source):
                 configs.require_all_decoded(entries)
         notes += (f"{name}: {key} is removed, as its layers were decoded" for key in keys)
+    if plan.merging.settings:
+        configs.update(config, plan.merging.settings)
+        notes.append(f"{name}: the LoRA sets {plan.merging.settings_text}")
     if dtype := configs.set_dtype(config, entries):
         notes.append(f"{name}: the dtype is set to {dtype}")
     if configs.is_still_quantized(config) and not all(entry.planned.is_copied for entry in entries):

@@ -4,12 +4,12 @@ import functools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
 from convert.lora.config import PeftConfig
-from convert.lora.keys import Slot, address_of, is_pefts, module_and_slot
+from convert.lora.keys import Slot, address_of, is_pefts, module_and_slot, spare_keys
 from convert.models.families import LORAS
 from convert.models.family import Family, LoraSign, most_particular
 from convert.weights import Weight
@@ -36,6 +36,7 @@ class Patch:
     scale: float = 1.0
     is_bias: bool = False
     is_transposed: bool = False  # for a weight that is stored [inputs, outputs], as a table or GPT-2's are
+    padding: int = 0  # columns of zeros after its own
 
     def __getitem__(self, slot: Slot) -> TensorStorage:
         return self.tensors[slot].values
@@ -53,6 +54,10 @@ class Patch:
         return [weight.name for weight in self.tensors.values()]
 
     @property
+    def is_of_a_table(self) -> bool:
+        return any(slot in key for key in self.keys for slot in _OF_A_TABLE)
+
+    @property
     def rank(self) -> int | None:
         """The inner size of its factors; none where nothing is factored."""
         slot = next((slot for slot in _RANKS if slot in self), None)
@@ -62,7 +67,8 @@ class Patch:
     def shape(self) -> Shape:
         """Rows and columns of what it adds."""
         with blame(tensor=self.module):
-            return _shape(self)[:: -1 if self.is_transposed else 1]
+            rows, columns = _shape(self)[:: -1 if self.is_transposed else 1]
+        return rows, columns + self.padding
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,15 @@ class Adapter:
     patches: Sequence[Patch]
     unknown_keys: Sequence[str]
     config: PeftConfig | None
+    spare_keys: Collection[str] = ()  # those of the unknown ones that PEFT itself does not run with
+
+    @property
+    def stray_keys(self) -> list[str]:
+        return [key for key in self.unknown_keys if key not in self.spare_keys]
+
+    @property
+    def is_pefts(self) -> bool:
+        return any(is_pefts(patch.module) for patch in self.patches)
 
     @functools.cached_property
     def _input_sizes(self) -> dict[str, int]:
@@ -211,8 +226,9 @@ def _patches(
 def read_adapter(weights: Sequence[Weight], config: PeftConfig | None) -> Adapter:
     """Reads each alpha, and no other values."""
     modules: dict[str, dict[Slot, Weight]] = defaultdict(dict)
+    spare = spare_keys({weight.name for weight in weights})
     for weight in weights:
-        if found := module_and_slot(weight.name):
+        if weight.name not in spare and (found := module_and_slot(weight.name)):
             module, slot = found
             if (other := modules[module].setdefault(slot, weight)) is not weight:
                 cause = f"{other.name} has the same place, so the file holds several adapters; save one alone"
@@ -223,7 +239,7 @@ def read_adapter(weights: Sequence[Weight], config: PeftConfig | None) -> Adapte
         patch for module, slots in modules.items() for patch in _patches(module, slots, factored[module], scales)
     ]
     used = {key for patch in patches for key in patch.keys}
-    return Adapter(patches, [weight.name for weight in weights if weight.name not in used], config)
+    return Adapter(patches, [weight.name for weight in weights if weight.name not in used], config, spare)
 
 
 def is_one_whole_adapter(weights: Sequence[Weight]) -> bool:

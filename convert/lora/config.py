@@ -35,16 +35,16 @@ def _rank(value: Any, name: str) -> float:
     return rank
 
 
+def _object_in(text: bytes | str, what: str) -> dict[str, Any]:
+    settings = parse_json(text, what)
+    if not isinstance(settings, dict):
+        raise InputError(f"{what} is no JSON object; get it again")
+    return settings
+
+
 @dataclass(frozen=True)
 class PeftConfig:
     settings: Mapping[str, Any]
-
-    @classmethod
-    def parse(cls, text: bytes | str, what: str) -> "PeftConfig":
-        settings = parse_json(text, what)
-        if not isinstance(settings, dict):
-            raise InputError(f"{what} is no JSON object; get it again")
-        return cls(settings)
 
     def _setting(self, module: str, name: str) -> Any:
         component = module.partition(".")[0]
@@ -99,6 +99,11 @@ class PeftConfig:
         value = self.settings.get(name)
         return [each for each in value if isinstance(each, str)] if isinstance(value, list) else []
 
+    def task_of(self, model_config: Mapping[str, Any]) -> str:
+        """What the adapted model was: PEFT's word for its task, or else its class."""
+        classes = PeftConfig(model_config).names("architectures")
+        return self.text("task_type") or self.text("base_model_class") or next(iter(classes), "")
+
     @property
     def base_name(self) -> str | None:
         return self.text("base_model_class") or self.text("base_model_name_or_path") or None
@@ -123,7 +128,7 @@ def name_of(source: str) -> str:
 
 def header_config(metadata: Metadata) -> PeftConfig | None:
     text = metadata.get(HEADER_KEY)
-    return PeftConfig.parse(text, f"its {HEADER_KEY}") if isinstance(text, str) else None
+    return PeftConfig(_object_in(text, f"its {HEADER_KEY}")) if isinstance(text, str) else None
 
 
 def config_of(source: str, metadata: Metadata, has_pefts_keys: bool, session: Session) -> PeftConfig | None:
@@ -132,11 +137,18 @@ def config_of(source: str, metadata: Metadata, has_pefts_keys: bool, session: Se
         if config := header_config(metadata):
             return config
     place = session.locate(source)
-    is_folder = places.is_dir(place)
-    path = (place if is_folder else place.parent) / CONFIG_FILE
-    if not (is_folder or has_pefts_keys or place.name in _PEFT_FILES) or not path.is_file():
+    is_its_own = places.is_dir(place) or has_pefts_keys or place.name in _PEFT_FILES
+    settings = settings_beside(source, CONFIG_FILE, session) if is_its_own else None
+    return None if settings is None else PeftConfig(settings)
+
+
+def settings_beside(source: str, name: str, session: Session) -> dict[str, Any] | None:
+    """The JSON file of that name in an input's folder."""
+    place = session.locate(source)
+    path = (place if places.is_dir(place) else place.parent) / name
+    if not places.is_file(path):
         return None
     file = session.open(path)
     with blame(file.name):
-        limits.check(file.size, limits.HEADER_BYTES, "bytes in a header")
-        return PeftConfig.parse(file.read(0, file.size), "the configuration")
+        limits.check(file.size, limits.HEADER_BYTES, "bytes in a configuration")
+        return _object_in(file.read(0, file.size), "it")

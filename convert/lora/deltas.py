@@ -1,7 +1,7 @@
 """What a patch adds to a weight, any range of rows at a time."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -103,6 +103,9 @@ def _dense(tensor: TensorStorage, columns: int, scale: float) -> Delta:
 
 def load_delta(patch: Patch, scale: float, compiled: bool) -> Delta:
     """Holds the patch's factors in memory. A difference, which is as large as its weight, stays in its file."""
+    if patch.padding:
+        narrow = load_delta(replace(patch, padding=0), scale, compiled)
+        return lambda first, last: np.pad(narrow(first, last), ((0, 0), (0, patch.padding)))
     match patch.kind:
         case PatchKind.LORA:
             return _product(patch, (Slot.UP, Slot.DOWN, Slot.CORE), scale, compiled)

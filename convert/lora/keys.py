@@ -67,11 +67,16 @@ _REFUSED = {
     "trainable tokens": re.compile(r"\.trainable_tokens_delta\b"),
     "a patch that widens its weight": re.compile(r"\.reshape_weight$"),
 }
+_OF_OTHER_PROGRAMS = {
+    "a LoRA for llama.cpp, which is not merged; use its llama-export-lora": re.compile(r"\.weight\.lora_[ab]$"),
+    "a LoRA of mlx-lm, for MLX, which is not merged; use mlx_lm.fuse, and convert that": re.compile(r"\.lora_[ab]$"),
+}
 # PEFT saves these whole: modules that it trained in full, and the tables and biases of those that it adapts.
 PEFT_PREFIX = "base_model.model."
 _WHOLE = re.compile(
     rf"(?P<module>{re.escape(PEFT_PREFIX)}.+?)(\.base_layer|\.modules_to_save{_ADAPTER})?\.(?P<leaf>weight|bias)"
 )
+_SPARE = re.compile(r"\.(original_module\.|lora_velora_embed|lora_monteclora_sampler\.)")
 _OTHER_KEYS = tuple(pair for loras in LORAS.values() for pair in loras.other_keys)
 
 
@@ -81,12 +86,27 @@ def module_and_slot(key: str) -> tuple[str, Slot] | None:
         if pattern.search(key):
             cause = f"this is {kind}, which is not merged; merge it with the library that trained it, and convert that"
             raise TensorError(cause, tensor=key)
+    for kind, pattern in _OF_OTHER_PROGRAMS.items():
+        if pattern.search(key):
+            raise TensorError(f"this is {kind}", tensor=key)
     key = respelled(key, _OTHER_KEYS)
     if found := _SUFFIX.search(key):
         return key[: found.start()], Slot[str(found.lastgroup)]
     if found := _WHOLE.fullmatch(key):
         return found["module"], Slot.REPLACEMENT if found["leaf"] == "weight" else Slot.BIAS_REPLACEMENT
     return None
+
+
+def for_merging(key: str) -> str:
+    """diffusers' Control LoRAs replace their norms under the model's own names, which neither loader takes."""
+    return re.sub(r"^(transformer\..*\.norm_(added_)?[qk])\.weight$", rf"\1.{Slot.REPLACEMENT}", key)
+
+
+def spare_keys(keys: set[str]) -> set[str]:
+    """What PEFT saves and does not run with: the state of training, and a tensor's second name."""
+    second_names = {re.sub(rf"\.modules_to_save{_ADAPTER}\.", ".", key) for key in keys if ".modules_to_save." in key}
+    second_names |= {f"{key}.weight" for key in keys if key.endswith(".lora_magnitude_vector")}
+    return (second_names & keys) | {key for key in keys if is_pefts(key) and _SPARE.search(key)}
 
 
 class ModuleAddress(NamedTuple):

@@ -6,10 +6,12 @@ Underscores cannot be turned back into dots, so every name of the model is spell
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from convert.lora.adapter import Patch
 from convert.lora.keys import address_of
+from convert.models.anatomy import respelled
 from convert.models.families import LORAS
 from convert.models.name_table import Fuse, NameTable, Rename, Reshape, Split, Swap
 from convert.models.parts import DIFFUSION
@@ -29,11 +31,30 @@ PatchSite: TypeAlias = tuple[RowRange, ...]  # end to end, these are the tensor 
 
 # Every family's, since a piece of a model may not show which it is.
 _ONCE_LOADED = NameTable(*(row for loras in LORAS.values() for row in loras.once_loaded.rows))
+# transformers renames these as it loads them.
+_OLD_NAMES = (
+    (r"LayerNorm\.gamma$", "LayerNorm.weight"),
+    (r"LayerNorm\.beta$", "LayerNorm.bias"),
+    ("^embed_out", "lm_head"),
+)
+# What diffusers' fuse_qkv_projections makes of an attention's layers.
+_FUSED = {
+    "to_qkv": ("to_q", "to_k", "to_v"),
+    "to_kv": ("to_k", "to_v"),
+    "to_added_qkv": ("add_q_proj", "add_k_proj", "add_v_proj"),
+    "to_added_kv": ("add_k_proj", "add_v_proj"),
+}
 _FROM_THE_BLOCKS = re.compile(r"[^.]+\.\d+\..*|[^.]+\.[^.]+$")
 
 
 def _flat(name: str) -> str:
     return name.replace(".", "_")
+
+
+def _may_be_moved(one: str, other: str) -> bool:
+    """Whether one name only has more levels than the other. A decoder's layer is not the encoder's."""
+    first, second = (set(_flat(name).split("_")) - {"model"} for name in (one, other))
+    return first <= second or second <= first
 
 
 def _whole(weight: Weight) -> RowRange:
@@ -68,6 +89,8 @@ def _spellings(weights: Mapping[str, Weight]) -> Iterator[tuple[str, PatchSite]]
     """Every name that a LoRA may have for a component's tensors, the model's own first."""
     for name, weight in weights.items():
         yield name, (_whole(weight),)
+        if (loaded := respelled(name, _OLD_NAMES)) != name:
+            yield loaded, (_whole(weight),)
     shapes = {name: weight.shape for name, weight in weights.items()}
     if (model := recognise(shapes)) is None:
         return
@@ -99,7 +122,7 @@ class _ComponentSites:
         candidates = next(filter(None, (self._by_ending.get(flat[start:]) for start in starts)), [])
         words = set(flat.split("_"))
         shared = {candidate: len(words & set(_flat(candidate).split("_"))) for candidate in candidates}
-        best = [candidate for candidate in candidates if shared[candidate] == max(shared.values())]
+        best = [each for each in candidates if shared[each] == max(shared.values()) and _may_be_moved(each, name)]
         return self.find(best[0]) if len(best) == 1 else None
 
 
@@ -124,6 +147,14 @@ class Sites:
         return list(encoders)
 
     def of(self, patch: Patch) -> PatchSite | None:
+        if site := self._of_one(patch):
+            return site
+        fused = next((ending for ending in _FUSED if patch.module.endswith(ending)), "")
+        modules = (patch.module.removesuffix(fused) + piece for piece in _FUSED.get(fused, ()))
+        pieces = [self._of_one(replace(patch, module=module)) for module in modules]
+        return tuple(rows for piece in pieces for rows in piece or ()) if pieces and all(pieces) else None
+
+    def _of_one(self, patch: Patch) -> PatchSite | None:
         encoders, path, is_flat = address_of(patch.module)
         # ComfyUI's name for Q, K and V alone, where Flux's single blocks fuse them with more.
         is_first_rows = path.endswith("linear1_qkv")

@@ -20,12 +20,13 @@ _REFUSED = {
     "use_qalora": "a QA-LoRA, which pools its inputs; run it with PEFT",
     "kasa_config": f"KaSA, which cuts down the base's weights; {WITH_PEFT}",
     "use_bdlora": f"a BD-LoRA, whose factors are block-diagonal; {WITH_PEFT}",
+    "target_parameters": f"a LoRA of bare parameters, such as fused experts; {WITH_PEFT}",
     "layer_replication": f"for a model with repeated layers; {WITH_PEFT}",
 }
 _HARMLESS = {
     "read": """
         peft_type init_lora_weights init_weights r lora_alpha alpha rank_pattern alpha_pattern use_rslora fan_in_fan_out
-        modules_to_save target_parameters task_type auto_mapping base_model_name_or_path""",
+        modules_to_save task_type auto_mapping base_model_name_or_path""",
     "told by the tensors": """
         target_modules exclude_modules layers_to_transform layers_pattern bias lora_bias use_dora ensure_weight_tying
         trainable_token_indices use_effective_conv2d decompose_both decompose_factor""",

@@ -1,7 +1,7 @@
 """The names under which transformers ties weights, and which of them it fills in again when a file lacks them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 
 
@@ -24,6 +24,42 @@ _HEAD = re.compile(
     r"|(^|\.)(predictions|lm_head|mlm_score)\.decoder|^decoder|^pred_layer\.proj)\.weight$"
 )
 _HEAD_BIAS = re.compile(r"(^|\.)(predictions|lm_head)\.decoder\.bias$")
+_BIAS_BY_TOKEN = re.compile(r"(^|\.)((predictions|lm_head)(\.decoder)?\.bias|vocab_projector\.bias|final_logits_bias)$")
+# The models that only gain a head when `tie_word_embeddings` is turned off: T5 also loses a scale, and BERT a bias.
+_HEADS_BY_TABLE = {
+    r"(model\.)?((language|text)_model\.)?embed_tokens|(transformer\.)?(wte|word_embeddings)": "lm_head",
+    r"language_model\.model\.embed_tokens": "language_model.lm_head",
+    r"backbone\.embeddings": "lm_head",
+}
+_HEADS_BY_MODEL_TYPE = {"opt": "lm_head", "whisper": "proj_out"}
+
+
+def is_head(name: str) -> bool:
+    return bool(_HEAD.search(name))
+
+
+def is_by_token(name: str) -> bool:
+    """Whether it has a row, or a value, for each token of the vocabulary."""
+    return any(pattern.search(name) for pattern in (_EMBEDDING, _HEAD, _BIAS_BY_TOKEN))
+
+
+def table_among(shapes: Mapping[str, tuple[int, ...]]) -> str:
+    """The name of a model's table of tokens; an empty one if it has none."""
+    tables = [name for name, shape in shapes.items() if len(shape) == 2 and _EMBEDDING.search(name)]
+    return max(tables, key=lambda name: (bool(_SHARED.search(name)), shapes[name][0]), default="")
+
+
+def stacks_sharing(table: str) -> list[str]:
+    """Its further names, in an encoder and a decoder."""
+    stacks = ("encoder", "decoder") if _SHARED.search(table) else ()
+    return [f"{table.removesuffix('shared.weight')}{stack}.embed_tokens.weight" for stack in stacks]
+
+
+def head_once_untied(table: str, model_type: object) -> str | None:
+    """The name that transformers then looks for, if it is known that nothing else changes."""
+    by_table = (head for pattern, head in _HEADS_BY_TABLE.items() if re.fullmatch(rf"({pattern})\.weight", table))
+    head = _HEADS_BY_MODEL_TYPE.get(str(model_type)) or next(by_table, None)
+    return head and f"{head}.weight"
 
 
 def main_name(names: Sequence[str]) -> str:

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from convert.lora.adapter import Adapter, read_adapter
-from convert.lora.config import config_of, weights_path
-from convert.lora.keys import is_pefts
-from convert.lora.merge import Lora
+from convert.lora.config import config_of, settings_beside, weights_path
+from convert.lora.keys import for_merging, is_pefts
+from convert.lora.merge import Lora, Merging, merge_loras
 from convert.models.parts import SENTENCEPIECE, TEKKEN
 from convert.option_values import LoraFile
 from convert.options import Options
@@ -128,11 +128,15 @@ def _lora(file: LoraFile, session: Session) -> Lora:
     opened = _checkpoint(weights_path(file.path, session), Options(), session, whole_set=True)
     refuse_unreadable(opened.draft)
     with blame(file.path):
-        return Lora(file.path, file.strength, adapter_of(file.path, opened.contents, opened.draft, session))
+        adapter = adapter_of(file.path, opened.contents, opened.draft.renamed(for_merging), session)
+    return Lora(file.path, file.strength, adapter)
 
 
-def open_loras(options: Options, session: Session) -> list[Lora]:
-    return [_lora(file, session) for file in options.lora]
+def with_loras(draft: Draft, source: str, options: Options, session: Session) -> tuple[Draft, Merging]:
+    loras = [_lora(file, session) for file in options.lora]
+    needs_config = any(lora.adapter.is_pefts for lora in loras)
+    config = settings_beside(source, "config.json", session) if needs_config else None
+    return merge_loras(draft, loras, config or {})
 
 
 def open_contents(source: str, session: Session) -> Contents:

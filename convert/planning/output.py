@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
+from convert.models.parts import DIFFUSION
 from convert.options import Options
 from convert.planning import layout
 from convert.planning.plan import Plan, make_plan
@@ -74,6 +75,16 @@ class OutputPlan:
         return {path: each for part in self.parts for path, each in part.files.items()}
 
 
+def _about_its_config(plan: Plan) -> list[str]:
+    """The programs that load a diffusion model's file take its sizes from the tensors."""
+    if not plan.merging.settings or (plan.model and plan.model.kind == DIFFUSION):
+        return []
+    return [
+        f"in the merged model's config.json, set {plan.merging.settings_text}; a model folder as OUT gets that done"
+    ]
+
+
 def plan_file(source: str, path: Path, options: Options, session: Session, whole_set: bool = False) -> OutputPlan:
     plan = make_plan(source, options.format_for(path), options, session, whole_set=whole_set)
-    return OutputPlan(source, Destination(path), [Part(plan, options, path, index_path(path))])
+    part = Part(plan, options, path, index_path(path))
+    return OutputPlan(source, Destination(path), [part], warnings=_about_its_config(plan))

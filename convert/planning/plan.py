@@ -1,10 +1,10 @@
 """The plan: which tensors, under which names, at which types. The dry run, the write and the check share it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from convert.lora.adapter import is_one_whole_adapter
-from convert.lora.merge import about_merging, merge_loras
+from convert.lora.merge import Merging, about_merging
 from convert.lora.respelling import respelled_for_loaders
 from convert.mixes import TypeRequest
 from convert.models.families import LORA
@@ -43,6 +43,7 @@ class Plan:
     remarks: tuple[Remark, ...]
     lacks: Finding | None = None  # why the output is less than the whole model, where its names may not show it
     pattern_bytes: int = 0  # of --like's files, which the session holds and which are no part of the source
+    merging: Merging = field(default_factory=Merging)
 
 
 def _if_type_not_taken(entries: Sequence[Entry], request: TypeRequest | None) -> list[Remark]:
@@ -70,7 +71,7 @@ def make_plan(
         opened = opened or inputs.open_input(source, options, session, whole_set)
         one_shard = if_one_shard(source, len(session.files))
         draft = compose.join(opened.draft, inputs.open_components(options, session))
-        draft, merged = merge_loras(draft, inputs.open_loras(options, session))
+        draft, merging = inputs.with_loras(draft, source, options, session)
         draft = compose.only(draft, options.only)
         draft = inputs.with_tokenizer(draft, options, session)
         draft = naming.filtered(draft, options)
@@ -104,12 +105,22 @@ def make_plan(
         about_loading = target.review(draft.model, [entry.tensor for entry in entries], metadata, format)
     remarks = (
         *chosen.remarks,
-        *about_merging(merged, draft),
+        *about_merging(merging, draft),
         *about_type,
         *about_names,
         *about_metadata,
         *about_loading,
     )
     return Plan(
-        source, opened, draft.model, target, format, entries, metadata, remarks, lacks or lost, choosing.pattern_bytes
+        source,
+        opened,
+        draft.model,
+        target,
+        format,
+        entries,
+        metadata,
+        remarks,
+        lacks or lost,
+        choosing.pattern_bytes,
+        merging,
     )

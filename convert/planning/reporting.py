@@ -119,7 +119,10 @@ def _of_folder(plan: OutputPlan, reports: list[Report], options: Options) -> Rep
 def report_of(plan: OutputPlan, options: Options, session: Session, measures: Measures | None = None) -> Report:
     """There are no `measures` in a dry run."""
     reports = [_of_part(part, session, measures) for part in plan.parts]
-    report = _of_folder(plan, reports, options) if plan.destination.is_folder else reports[0]
+    if plan.destination.is_folder:
+        report = _of_folder(plan, reports, options)
+    else:
+        report = replace(reports[0], warnings=reports[0].warnings + plan.warnings)
     if measures is None:
         return report
     remarks = list(measures.remarks())

@@ -106,6 +106,7 @@ def _table(shapes: Shapes) -> NameTable:
 
 _KEY_NORM = "blocks.0.cross_attn.norm_k.weight"
 _LORA_SIGN = LoraSign(r"^(vace_)?blocks_\d+_((self|cross)_attn_[qkvo]|attn[12]_to_\w+)$")
+_LIGHTX2V = ((r"(\.modulation)?\.diff_m\Z", ".modulation.diff"),)
 
 WAN = Family(
     "Wan",
@@ -121,7 +122,7 @@ WAN = Family(
         MemoryUse(factor=1, at_width=2222, pixels=(1280, 704), frames=49, pixel_stride=16, only_width=3072),
         MemoryUse(factor=1, at_width=2222, pixels=(832, 480), frames=81),
     ),
-    loras=Loras((_LORA_SIGN,), "WanTransformer3DModel", _table),
+    loras=Loras((_LORA_SIGN,), "WanTransformer3DModel", _table, other_keys=_LIGHTX2V),
     label="wan",
     configuration=Configuration({"attention_head_dim": 128, "patch_size": [1, 2, 2], "eps": 1e-6}),
     sdcpp=Support(sizes={(1536, 30), (3072, 30), (5120, 40)}),
