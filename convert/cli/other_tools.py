@@ -16,7 +16,7 @@ from convert.cli.flags import flags_of
 from convert.mixes import REQUESTS, parse_type
 from convert.options import OPTIONS
 from readers.errors import UsageError
-from readers.text import quoted
+from readers.text import program, quoted
 
 Flags: TypeAlias = Mapping[str, bool]  # a command's own, and whether each takes a value
 
@@ -166,7 +166,7 @@ def first_word_settled(arguments: list[str], commands: Collection[str]) -> list[
 def _warn_of_several_types(words: list[_Word]) -> None:
     types = [word.value for word in words if word.flag in ("--type", "--dtype") and word.value]
     if len(set(types)) > 1:
-        ladder = f"convert ladder IN --out-dir DIR --types {quoted(','.join(dict.fromkeys(types)))}"
+        ladder = f"{program()} ladder IN --out-dir DIR --types {quoted(','.join(dict.fromkeys(types)))}"
         terminal.warn([f"only the last --type counts, {types[-1]}; for a file of each, use `{ladder}`"])
 
 

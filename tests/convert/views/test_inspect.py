@@ -3,6 +3,7 @@ import json
 
 import torch
 
+import convert
 from readers.blobs.files import FileBlob
 from tests.support import saved, seeded
 
@@ -49,3 +50,15 @@ def test_no_weights_are_read(cli, monkeypatch):
         sizes.clear()
         cli("inspect", source)
         assert 0 < sum(sizes) < 100_000
+
+
+def test_a_scheme_goes_by_its_own_name(cli):
+    source = saved({"a.weight": seeded(32, 64)})
+    cli(source, "fp8.safetensors", "--type", "fp8")
+    assert "ComfyUI fp8" in cli("inspect", source, "fp8.safetensors").out
+
+
+def test_averages_inside_a_state_dict_are_a_set_of_weights():
+    source = saved({"state_dict": {"model.a.weight": seeded(4), "model_ema.aweight": seeded(4, seed=1)}})
+    sets = {each["key"]: each["kind"] for each in convert.inspect(source)["sets"]}
+    assert sets == {"state_dict": "state dict", "state_dict.model_ema": "EMA weights"}
