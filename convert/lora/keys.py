@@ -140,14 +140,20 @@ def _without_processor(path: str) -> str:
     return re.sub(r"\.to_out$", ".to_out.0", path.replace(".processor.", ".")) if ".processor.to_" in path else path
 
 
+def _flat(path: str) -> str:
+    """Some trainers leave dots in, or put an underscore at the end."""
+    return path.replace(".", "_").removesuffix("_")
+
+
 def address_of(module: str) -> ModuleAddress:
     for prefix, encoders in _ENCODER_PREFIXES.items():
         if module.startswith(prefix):
-            return ModuleAddress(encoders, module.removeprefix(prefix), prefix.endswith("_"))
+            path, is_flat = module.removeprefix(prefix), prefix.endswith("_")
+            return ModuleAddress(encoders, _flat(path) if is_flat else path, is_flat)
     if found := _COMFYUI_ENCODER.match(module):
         return ModuleAddress((_COMFYUI_NAMES.get(found["name"], "llm"),), module[found.end() :], False)
     if found := _FLAT_PREFIX.match(module):
-        return ModuleAddress((), module[found.end() :], True)
+        return ModuleAddress((), _flat(module[found.end() :]), True)
     found = _DOTTED_PREFIX.match(module)
     return ModuleAddress((), _without_processor(module[found.end() if found else 0 :]), False)
 

@@ -78,6 +78,8 @@ class Speller:
         return not self._table.rows or any(self._back.match(f"{path}{leaf}") for leaf in (".weight", ".scale", ""))
 
     def loads_as_it_is(self, module: str) -> bool:
+        if not module.endswith(address_of(module).path):
+            return False
         if module.startswith(KOHYA_PREFIX):
             return self._loras.kohya_loads and not module.endswith("linear1_qkv")
         if module.startswith(MODEL_PREFIX):

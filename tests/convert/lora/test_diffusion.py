@@ -84,6 +84,15 @@ def test_a_widened_folder_loads_as_the_one_that_diffusers_widens(cli):
     torch.testing.assert_close(dict(found.state_dict()), {key: x for key, x in expected.items() if "lora" not in key})
 
 
+@pytest.mark.parametrize("module", ["double_blocks_0.img_attn.proj", "transformer_blocks_0_attn_to_out_0_"])
+def test_kohyas_names_with_dots_left_in_or_an_underscore_at_the_end(module):
+    before, name = original(flux().state_dict()), "double_blocks.0.img_attn.proj"
+    tensors, change = factors(f"lora_unet_{module}", 16, 16)
+    path = lora(tensors | factors("lora_unet_single_blocks_0_linear2", 16, 80)[0])
+    torch.testing.assert_close(converted(saved(before), lora=path)[f"{name}.weight"], before[f"{name}.weight"] + change)
+    assert f"diffusion_model.{name}.lora_up.weight" in converted(path, target="comfyui")
+
+
 def test_wans_differences_of_modulations():
     before = {"blocks.0.modulation": seeded(1, 6, 8), "head.modulation": seeded(1, 2, 8)}
     tensors = {f"diffusion_model.{name.removesuffix('modulation')}diff_m": x / 2 for name, x in before.items()}
