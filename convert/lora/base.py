@@ -23,6 +23,11 @@ class Base:
         self._originals = dict(self.weights)
         self._sites: Sites | None = None
 
+    def text_setting(self, key: str) -> Any:
+        """A model with several parts may have it in `text_config`."""
+        levels = (self.config, self.config.get("text_config"))
+        return next((level[key] for level in levels if isinstance(level, dict) and key in level), None)
+
     def site_of(self, patch: Patch) -> PatchSite | None:
         self._sites = self._sites or Sites(Draft(tuple(self.weights.values())))
         return self._sites.of(patch)

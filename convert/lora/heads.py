@@ -68,14 +68,15 @@ def take_classifier(base: Base, patches: Sequence[Patch], config: PeftConfig) ->
 def take_vocabulary(base: Base, patches: Sequence[Patch], config: PeftConfig, table: Weight) -> None:
     """Tokens were added or cut off before training. PEFT then saves the table and the head whole."""
     tokens, resized = table.shape[0], False
+    names = {table.name, *filter(tied_names.is_by_token, base.weights)}
     for patch, trained in _whole(patches).items():
         weight = base.weight_at(patch)
-        if weight is None or not (trained.shape and tied_names.is_by_token(weight.name)):
+        if weight is None or not trained.shape or weight.name not in names:
             continue
         if weight.shape[0] == tokens != trained.shape[0] and weight.shape[1:] == trained.shape[1:]:
             base.resize(weight, trained.values)
             base.settings["vocab_size"], resized = trained.shape[0], True
-    by_token = {name: each.shape for name, each in base.weights.items() if each.shape and tied_names.is_by_token(name)}
+    by_token = {name: each.shape for name, each in base.weights.items() if each.shape and name in names}
     for patch in patches:
         if (weight := base.weight_at(patch)) and weight.name in by_token and patch.shape[0] != weight.shape[0]:
             raise TensorError(

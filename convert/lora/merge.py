@@ -146,7 +146,8 @@ def _apply(patches: Sequence[Patch], lora: Lora, base: Base, patcher: Patcher) -
 def _apply_to_transformers(lora: Lora, config: PeftConfig, base: Base, patcher: Patcher) -> set[Origin]:
     patches = _oriented(lora.adapter.patches, base)
     heads.find_outer_level(base, patches)
-    table = base.weights.get(tied_names.table_among({name: each.shape for name, each in base.weights.items()}))
+    shapes = {name: weight.shape for name, weight in base.weights.items()}
+    table = base.weights.get(tied_names.table_among(shapes, base.text_setting("vocab_size")))
     tie = table and Tie(base, table, config)
     patches = tie.spread(patches) if tie else patches
     _require_some_place(patches, base, lora.adapter)

@@ -51,10 +51,8 @@ def _flat(name: str) -> str:
     return name.replace(".", "_")
 
 
-def _may_be_moved(one: str, other: str) -> bool:
-    """Whether one name only has more levels than the other. A decoder's layer is not the encoder's."""
-    first, second = (set(_flat(name).split("_")) - {"model"} for name in (one, other))
-    return first <= second or second <= first
+def _words(name: str) -> set[str]:
+    return set(_flat(name).split("_")) - {"model"}
 
 
 def _whole(weight: Weight) -> RowRange:
@@ -120,9 +118,10 @@ class _ComponentSites:
         flat = _flat(name)
         starts = [0, *(found.end() for found in re.finditer("_" if is_flat else r"\.", name))]
         candidates = next(filter(None, (self._by_ending.get(flat[start:]) for start in starts)), [])
-        words = set(flat.split("_"))
-        shared = {candidate: len(words & set(_flat(candidate).split("_"))) for candidate in candidates}
-        best = [each for each in candidates if shared[each] == max(shared.values()) and _may_be_moved(each, name)]
+        words = _words(name)
+        # One of the two names may have further levels, but not both: a decoder's layer is not the encoder's.
+        shared = {each: len(words & own) for each in candidates if (own := _words(each)) <= words or words <= own}
+        best = [each for each, count in shared.items() if count == max(shared.values())]
         return self.find(best[0]) if len(best) == 1 else None
 
 

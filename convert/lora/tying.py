@@ -47,11 +47,9 @@ class Tie:
     def _heads(self, patches: Sequence[Patch]) -> list[str]:
         base, task = self._base, self._config.task_of(self._base.config)
         has_head = _WITH_HEAD.search(task) or (task == "FEATURE_EXTRACTION" and self._own_head)
-        levels = (base.config, base.config.get("text_config"))
-        is_tied = next((level[_KEY] for level in levels if isinstance(level, dict) and _KEY in level), True)
         stored = list(filter(tied_names.is_head, base.weights))
         adapted = [name for patch in patches if tied_names.is_head(name := f"{address_of(patch.module).path}.weight")]
-        if not is_tied or not (has_head or adapted):
+        if base.text_setting(_KEY) is False or not (has_head or adapted):
             return []
         return stored or [self._own_head or next(iter(adapted), "lm_head.weight")]
 

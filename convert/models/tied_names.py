@@ -43,10 +43,14 @@ def is_by_token(name: str) -> bool:
     return any(pattern.search(name) for pattern in (_EMBEDDING, _HEAD, _BIAS_BY_TOKEN))
 
 
-def table_among(shapes: Mapping[str, tuple[int, ...]]) -> str:
-    """The name of a model's table of tokens; an empty one if it has none."""
-    tables = [name for name, shape in shapes.items() if len(shape) == 2 and _EMBEDDING.search(name)]
-    return max(tables, key=lambda name: (bool(_SHARED.search(name)), shapes[name][0]), default="")
+def table_among(shapes: Mapping[str, tuple[int, ...]], tokens: object) -> str:
+    """The name of a model's table of tokens, told by that or else by its rows; an empty one if it has none."""
+
+    def rank(name: str) -> tuple[bool, bool, bool, int]:
+        return bool(_SHARED.search(name)), bool(_EMBEDDING.search(name)), shapes[name][0] == tokens, shapes[name][0]
+
+    matrices = (name for name, shape in shapes.items() if len(shape) == 2 and not is_head(name))
+    return max((name for name in matrices if any(rank(name)[:3])), key=rank, default="")
 
 
 def stacks_sharing(table: str) -> list[str]:

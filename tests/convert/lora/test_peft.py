@@ -30,6 +30,7 @@ MODELS = {
     "GPTNeoXForCausalLM": {"intermediate_size": 24},
     "OPTForCausalLM": {"ffn_dim": 24, "word_embed_proj_dim": 16},
     "BloomForCausalLM": {},
+    "OpenAIGPTLMHeadModel": {"n_positions": 16},
     "BertForMaskedLM": {"intermediate_size": 24},
     "RobertaForMaskedLM": {"intermediate_size": 24},
     "T5ForConditionalGeneration": {"d_ff": 24, "d_kv": 8, "num_decoder_layers": 2},
@@ -322,6 +323,7 @@ def test_a_classifier_brings_its_head(cli, name, kind, task, target):
         ("T5ForConditionalGeneration", {"target_modules": ["q", "lm_head"]}, "no way is known to untie"),
         ("T5ForConditionalGeneration", {"target_modules": ["q", "shared"]}, "no way is known to untie"),
         ("BertForMaskedLM", {"target_modules": ["word_embeddings"]}, "no way is known to untie"),
+        ("OpenAIGPTLMHeadModel", {"target_modules": ["tokens_embed"]}, "no way is known to untie"),
         ("Qwen3MoeForCausalLM", {"target_modules": [], "target_parameters": ["experts.down_proj"]}, "fused experts"),
     ],
 )
@@ -334,6 +336,16 @@ def test_a_vocabulary_that_was_not_saved(refused):
     (model := made()).resize_token_embeddings(44, mean_resizing=False)
     trained(model, target_modules=["embed_tokens"], saves_tables=False)
     assert "a vocabulary of 44 tokens where the model has 40" in refused("base", "--lora", "adapter", out="merged")
+
+
+def test_a_vision_towers_layers_are_not_taken_for_the_language_models(cli):
+    vision = SIZES | {"intermediate_size": 8, "image_size": 8, "patch_size": 4}
+    text = SIZES | MODELS["Gemma2ForCausalLM"]
+    config = transformers.Gemma3Config(text_config=text, vision_config=vision, mm_tokens_per_image=4)
+    (model := transformers.Gemma3ForConditionalGeneration(config)).save_pretrained("base")
+    adapted = trained(model, target_modules=".*vision.*q_proj")
+    cli("base", "merged", "--lora", "adapter")
+    torch.testing.assert_close(opened(type(model), "merged").state_dict(), adapted.merge_and_unload().state_dict())
 
 
 def test_a_decoders_layers_are_not_taken_for_the_encoders(refused):
