@@ -1,3 +1,4 @@
+import json
 import sys
 import tomllib
 import venv
@@ -5,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.platforms.jobs import JOBS
+from tests.platforms.running import DIGESTS, digests_of
 from tests.support import ROOT, Gguf, finished, saved, seeded
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -56,3 +59,33 @@ def test_a_bare_environment_runs_the_main_job(cli, source):
     ):
         finished(*arguments.split(), command=["convert"], env=bare)
     finished("-c", "import convert; convert.load('in.pth')", command=["python"], env=bare)
+
+
+OLD_COMFYUI = "transformers==4.57.1 huggingface_hub==0.34.0 safetensors==0.4.3 numpy==1.26.4 gguf==0.13.0"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("present", "options"),
+    [(OLD_COMFYUI, ""), ("transformers==5.17.0 gguf", ""), (f"{OLD_COMFYUI} idna==3.10", "-c pins.txt")],
+    ids=["transformers 4.57", "transformers 5.17", "with an old idna"],
+)
+def test_installing_beside_comfyui_changes_none_of_its_packages(tmp_path, monkeypatch, present, options):
+    """Of what is committed. Left to itself, pip raises idna for the newest httpx2, so the README gives it pins."""
+    ours = wheel()
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    venv.create("comfy", with_pip=True)
+
+    def pip(*arguments):
+        return finished(*arguments, command=["comfy/bin/pip"], env={"PYTHONPATH": ""})[0]
+
+    pip("install", *present.split())
+    Path("pins.txt").write_text(before := pip("list", "--format=freeze"))
+    pip("install", "--only-binary", ":all:", *options.split(), *ours)
+    assert set(before.split()) < set(pip("list", "--format=freeze").split())
+    pip("check")
+    finished("-c", "from transformers import CLIPTokenizer", command=["comfy/bin/python"])
+    for name in ("hub", "decoding", "batch"):
+        (folder := tmp_path / name).mkdir()
+        found = digests_of(JOBS[name], folder, tmp_path / "comfy/bin/ckpt-convert")
+        assert found == json.loads(DIGESTS.read_text())[name]
