@@ -14,7 +14,7 @@ from convert.lora.keys import address_of, is_pefts
 from convert.lora.patched import Patcher
 from convert.lora.sites import PatchSite
 from convert.lora.tying import Tie
-from convert.lora.vetting import WITH_PEFT, doubtful_keys
+from convert.lora.vetting import WITH_PEFT, doubts_about
 from convert.lora.widening import equally_wide
 from convert.models import tied_names
 from convert.models.families import LLAMA_CPP
@@ -46,7 +46,7 @@ class Merged:
     lora: Lora
     changed: set[Origin]
     left_over: Sequence[Patch]
-    doubts: Sequence[str]
+    doubts: Sequence[Caution]
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,7 @@ def _apply_to_transformers(lora: Lora, config: PeftConfig, base: Base, patcher: 
 
 def _merge(lora: Lora, base: Base, patcher: Patcher) -> Merged:
     adapter = lora.adapter
-    doubts = list(doubtful_keys(adapter.config)) if adapter.config else []
+    doubts = doubts_about(adapter.config, f"{lora.name}'s")
     if all(patch.kind is PatchKind.REPLACEMENT for patch in adapter.patches):
         names = listed(adapter.unknown_keys or adapter.patches[0].keys, 2)
         raise TensorError(f"this is no LoRA: its names are {names}; check --lora")
@@ -219,9 +219,7 @@ def about_merging(merging: Merging, final: Draft) -> Iterator[Remark]:
         if removed := len(merged.changed - kept):
             yield Note(f"{lora.name} also fits {counted(removed, 'weight')} that the output does not hold")
         yield from _about_left_over(merged)
-        if merged.doubts:
-            keys = f"{lora.name}'s configuration has {listed(merged.doubts, 4)}"
-            yield Caution(f"{keys}, which is not known to be harmless and was ignored; compare the result with PEFT's")
+        yield from merged.doubts
         if lacks_alpha(lora.adapter):
             yield Caution(
                 f"{lora.name} is PEFT's, and has no adapter_config.json beside it; alpha is taken to be the rank"

@@ -10,6 +10,7 @@ import numpy as np
 from convert.lora.adapter import Adapter, Patch, PatchKind
 from convert.lora.keys import Slot
 from convert.lora.paths import Respelled, Speller, is_control_lora
+from convert.lora.vetting import doubts_about
 from convert.models.name_table import Fuse, Swap
 from convert.remarks import Note
 from convert.weights import Draft, Weight
@@ -162,6 +163,7 @@ def respelled_for_loaders(draft: Draft, adapter: Adapter) -> Draft:
         return draft
     if is_control_lora(adapter):
         return draft
+    draft = draft.saying(*doubts_about(adapter.config, "the LoRA's"))
     speller = Speller(adapter)
     groups: dict[tuple[str, bool], list[_RespelledPatch]] = defaultdict(list)
     for patch in adapter.patches:

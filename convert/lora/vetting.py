@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterator
 
 from convert.lora.config import PeftConfig
+from convert.remarks import Caution
 from readers.errors import TensorError
-from readers.text import shorten
+from readers.text import listed, shorten
 
 WITH_PEFT = "merge it with PEFT's merge_and_unload, and convert that"
 _KINDS = ("LORA", "LOHA", "LOKR")
@@ -47,8 +48,8 @@ def _check_start(name: str, method: str) -> None:
         raise TensorError(f"its {name} is {method}, which is not known to leave the base as it was; {WITH_PEFT}")
 
 
-def doubtful_keys(config: PeftConfig) -> Iterator[str]:
-    """Those that are set and not known. Raises `TensorError` for one that no merge of the tensors can honour."""
+def _doubtful_keys(config: PeftConfig) -> Iterator[str]:
+    """Those that are set and not known."""
     for key, value in config.settings.items():
         name = key.rpartition(".")[2]  # diffusers puts the component before it
         if not value:
@@ -61,3 +62,11 @@ def doubtful_keys(config: PeftConfig) -> Iterator[str]:
             _check_start(name, shorten(str(value).lower()))
         if name not in _HARMLESS_KEYS:
             yield key
+
+
+def doubts_about(config: PeftConfig | None, whose: str) -> list[Caution]:
+    """Raises `TensorError` for a setting that the tensors alone cannot honour."""
+    if not (keys := listed(_doubtful_keys(config) if config else (), 4)):
+        return []
+    doubt = f"{whose} configuration has {keys}, which is not known to be harmless and was ignored"
+    return [Caution(f"{doubt}; compare the result with PEFT's")]

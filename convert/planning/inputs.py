@@ -7,7 +7,7 @@ from convert.lora.adapter import Adapter, read_adapter
 from convert.lora.config import config_of, settings_beside, weights_path
 from convert.lora.keys import for_merging, is_pefts
 from convert.lora.merge import Lora, Merging, merge_loras
-from convert.models.parts import SENTENCEPIECE, TEKKEN
+from convert.models.parts import DIFFUSION, SENTENCEPIECE, TEKKEN
 from convert.option_values import LoraFile
 from convert.options import Options
 from convert.planning import compose
@@ -134,7 +134,7 @@ def _lora(file: LoraFile, session: Session) -> Lora:
 
 def with_loras(draft: Draft, source: str, options: Options, session: Session) -> tuple[Draft, Merging]:
     loras = [_lora(file, session) for file in options.lora]
-    needs_config = any(lora.adapter.is_pefts for lora in loras)
+    needs_config = any(lora.adapter.is_pefts for lora in loras) and not (draft.model and draft.model.kind == DIFFUSION)
     config = settings_beside(source, "config.json", session) if needs_config else None
     return merge_loras(draft, loras, config or {})
 

@@ -6,6 +6,7 @@ from convert.lora.adapter import Adapter, Patch, read_adapter
 from convert.lora.config import header_config
 from convert.lora.keys import Slot, is_pefts
 from convert.lora.paths import Speller, is_control_lora
+from convert.lora.vetting import doubts_about
 from convert.targets.verdict import Finding, ModelFile, no, unknown
 from readers.errors import InputError, TensorError
 from readers.text import listed
@@ -55,7 +56,8 @@ def about_lora(file: ModelFile, ignored: Collection[Slot] = ()) -> list[Finding]
         adapter = read_adapter(file.draft.weights, header_config(file.metadata))
         for patch in adapter.patches:
             patch.check()
-        return list(_about_adapter(adapter, ignored))
+        doubts = [unknown(doubt.text) for doubt in doubts_about(adapter.config, "its")]
+        return [*_about_adapter(adapter, ignored), *doubts]
     except InputError as error:
         return [no(f"{error.tensor}: {error.args[0]}")]
     except TensorError:

@@ -1,5 +1,6 @@
 """LoRAs for diffusion models that are more than two factors for each layer, against diffusers and plain sums."""
 
+import json
 from pathlib import Path
 
 import diffusers
@@ -91,6 +92,16 @@ def test_kohyas_names_with_dots_left_in_or_an_underscore_at_the_end(module):
     path = lora(tensors | factors("lora_unet_single_blocks_0_linear2", 16, 80)[0])
     torch.testing.assert_close(converted(saved(before), lora=path)[f"{name}.weight"], before[f"{name}.weight"] + change)
     assert f"diffusion_model.{name}.lora_up.weight" in converted(path, target="comfyui")
+
+
+def test_respelling_heeds_the_configuration_too(cli, refused):
+    def lora_with(**settings):
+        header = {"lora_adapter_metadata": json.dumps({f"transformer.{key}": x for key, x in settings.items()})}
+        save_file(factors("transformer.single_transformer_blocks.0.proj_out", 16, 80)[0], "in.safetensors", header)
+        return "in.safetensors"
+
+    assert "pissa" in refused(lora_with(init_lora_weights="pissa"), "--target", "comfyui")
+    assert "warning: the LoRA's configuration has" in cli(lora_with(novel=1), "out.sft", "--target", "comfyui").err
 
 
 def test_wans_differences_of_modulations():

@@ -14,7 +14,7 @@ from readers.blobs.remote.file import HEAD_BYTES
 from readers.blobs.session import Session
 from tests.readers.blobs.remote.models import weights, write
 from tests.readers.blobs.remote.server import Reply
-from tests.support import assert_same, converted
+from tests.support import assert_same, converted, saved, seeded
 
 REPOSITORY = "hf://org/model"
 
@@ -148,6 +148,16 @@ def test_a_sound_small_file_is_copied(hub, name, nbytes):
     file = write_folder(hub, name, nbytes)
     assert not convert.convert(REPOSITORY, "copy", verify=True).warnings
     assert Path("copy", name).read_bytes() == file.read_bytes()
+
+
+def test_a_head_that_was_looked_into_is_still_held_to_its_digest(hub, refused):
+    head = write_folder(hub, "colbert_linear.pt", 0)
+    saved({"weight": seeded(300, 300)}, head)
+    convert.convert(REPOSITORY, "sound")
+    assert Path("sound", head.name).read_bytes() == head.read_bytes()
+    inside = head.read_bytes()[200_000:200_016]
+    tamper_with(hub, head.name, lambda reply: Reply(reply.status, reply.headers, reply.data.replace(inside, bytes(16))))
+    assert "the hub lists" in refused(REPOSITORY, out="copy")
 
 
 def test_a_hub_that_compresses_its_text_files(hub):
