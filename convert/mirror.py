@@ -11,7 +11,7 @@ from pathlib import Path
 from convert.folders.source import SourceFolder, is_model_folder
 from convert.folders.survey import weights_in
 from readers.blobs.remote import places
-from readers.blobs.remote.links import absolute, is_url, revealed
+from readers.blobs.remote.links import absolute, concealed, is_url, revealed
 from readers.blobs.remote.places import Place
 from readers.blobs.session import Session
 from readers.errors import ConvertError, InputError
@@ -64,6 +64,8 @@ def outputs_of(models: Sequence[FoundModel], mirror: Path, format: Format) -> di
             key=lambda model: (f".{_suffix_of(model)}" not in format.suffixes, _suffix_of(model) != "safetensors")
         )
         for model in group[1:]:
+            if concealed(model.source) == concealed(group[0].source):  # only a query tells them apart, and no name can
+                continue
             stem = f"{outputs[model].stem}-{_suffix_of(model)}"
             names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
             free = (place for place in map(outputs[model].with_stem, names) if folded(place) not in taken)
