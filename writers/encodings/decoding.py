@@ -113,7 +113,7 @@ def _by_kernel(tensor: TensorStorage, start: int, out: Array) -> bool:
 
 def _fill(tensor: TensorStorage, start: int, out: Array, compiled: bool, target: DType) -> Array:
     with contextlib.suppress(cache.NoKernelError):
-        if compiled and _by_kernel(tensor, start, out):
+        if compiled and len(out) and _by_kernel(tensor, start, out):
             return out
     if tensor.dtype is DType.F32:
         tensor.source.read_into(start, out.view(np.uint8).data)

@@ -13,6 +13,7 @@ from convert.planning.inputs import open_input
 from readers.blobs.session import Session
 from readers.tensors.values import values
 from tests.support import converted
+from writers.encodings.decoding import floats_of
 
 # For each of our names: comfy-kitchen's layout, its options, and the marker.
 KITCHEN = {
@@ -88,4 +89,6 @@ def assert_decodes(tensors, expected, kind, name="l.weight", metadata=None, with
         for _ in range(12):
             start, end = sorted(ranges.sample(range(len(flat) + 1), 2))
             assert np.array_equal(values(weight.values, start, end - start), flat[start:end])
+            start, end = start - start % 256, end - end % 256 or end  # which the kernels take
+            assert floats_of(weight.values, start, end - start, compiled=True).tobytes() == flat[start:end].tobytes()
     assert set(converted("in.safetensors")) == set(tensors)

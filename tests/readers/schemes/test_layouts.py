@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -16,6 +17,7 @@ from readers.blobs.session import Session
 from readers.schemes.arrays import lazy
 from tests.readers.schemes.layers import assert_close, assert_decodes, label
 from tests.support import Gguf, assert_same, converted, saved, seeded
+from writers.encodings import decoding
 
 E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6])
 
@@ -269,3 +271,16 @@ def test_hunyuan_videos_scales_are_beside_the_file(cli, refused):
 
     cast = norm | {f"{name}.weight": (seeded(32, 64) / 20).to(torch.float8_e4m3fn)}
     assert_same(converted(saved(cast, "cast.pt"), type="f32"), {key: x.float() for key, x in cast.items()})
+
+
+def block_fp8():
+    return {"l.weight": fp8(256, 256), "l.weight_scale_inv": scales(2, 2)}
+
+
+@pytest.mark.parametrize("make", [lambda: gptq(codes(24, 4))[0], lambda: awq()[0], lambda: nf4()[0], block_fp8])
+def test_kernels_decode_the_common_schemes(make):
+    """`assert_decodes` holds them to the right bits, and would not notice if numpy had stood in."""
+    save_file(make(), "in.safetensors")
+    with Session() as session:
+        weight = next(each for each in open_input("in.safetensors", Options(), session).draft.weights if each.scheme)
+        assert decoding._by_kernel(weight.values, 0, np.empty(256, np.float32))
