@@ -3,6 +3,7 @@ import pickle
 
 import pytest
 
+import convert
 from convert.option_values import lora_files
 from readers.blobs.remote.links import concealed, revealed
 from readers.errors import UsageError
@@ -30,6 +31,14 @@ def test_a_pasted_url_is_unwrapped(server, url, cli, wrapping):
     result = cli(wrapping.format(url.replace("//", "//me:SECRET@") + "?key=SECRET"), "out.safetensors", "--json")
     assert json.loads(result.out)["source"] == url
     assert {request.query for request in server.requests} == {"key=SECRET"}
+
+
+def test_no_function_gives_the_secrets_back(url):
+    typed = url.replace("//", "//me:SECRET@") + "?key=SECRET"
+    report = convert.convert(typed, "out.safetensors")
+    found = [convert.verify(typed), convert.verify(typed, "out.safetensors"), convert.inspect(typed)]
+    assert [report.source, found[0]["source"], found[1]["source"]] == [url] * 3
+    assert "SECRET" not in repr([report, *found, convert.diff(typed, "out.safetensors")])
 
 
 @pytest.mark.parametrize(
