@@ -284,3 +284,20 @@ def test_diffusers_translates_the_original_names_back(family):
     convert.convert(saved(weights), "original.safetensors", only="diffusion-model")
     back = getattr(single_file_utils, f"convert_{family}_transformer_checkpoint_to_diffusers")
     torch.testing.assert_close(back(load_file("original.safetensors")), weights, rtol=0, atol=0)
+
+
+def test_guided_rounding_draws_nearer_to_the_original(cli, checkpoint, expected):
+    found = {}
+    for way in ("nearest", "auto"):
+        cli(
+            checkpoint,
+            f"{way}.gguf",
+            "--type",
+            "f16",
+            "--tensor-type-rules",
+            r"emb_layers\.1\.weight=q2_k",
+            "--rounding",
+            way,
+        )
+        found[way] = psnr(draw(model=f"{way}.gguf"), expected)
+    assert found["auto"] > found["nearest"] + 6
