@@ -1,1 +1,6 @@
 """`make bench`: every figure in docs/, measured beside its peer in one run. Linux only."""
+
+import sys
+
+# diffusers imports bitsandbytes where it is installed. If that finds `kernels`, it fetches code and runs it.
+sys.modules["kernels"] = None

@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmarks import measure
 
 SECTIONS = ("main", "scale", "limits", "quantizers", "layers", "divergence", "sensitivity", "fit", "lora", "urls")
+SECTIONS += ("guided", "pictures", "decoding", "ladder")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; default: all")
