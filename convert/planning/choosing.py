@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from convert.models.parts import USUAL_PREFIX
 from convert.options import Options
 from convert.planning import layout, like
 from convert.planning.inputs import Opened
@@ -16,14 +17,17 @@ from convert.precision.chooser import Chooser, Written
 from convert.precision.curves import Curve, time_fed_layers
 from convert.precision.guiding import Guiding
 from convert.precision.importance import with_importances
+from convert.targets.target import Target
 from convert.weights import Draft
 from readers.blobs.session import Session
 from readers.formats.imatrix import Importance, read_imatrix
 from writers.encodings.known import BY_SCHEME
 from writers.formats.format import Format
+from writers.formats.gguf_file import ARCHITECTURE
 
 # An index names a shard for each tensor. A plan must not depend on OUT, so it allows for the longest name there is.
 _LONGEST_STEM = "x" * 255
+_MOST_NAMES = 0.9
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,7 @@ class Choosing:
     pattern: Draft | None
     pattern_bytes: int
     matrix: Mapping[str, Importance]
+    pattern_label: str | None = None
     curves: dict[Hashable, Curve] = field(default_factory=dict)
 
     @classmethod
@@ -60,7 +65,24 @@ class Choosing:
         pattern = like.open_pattern(options.like, session) if options.like else None
         pattern_bytes = session.nbytes - before
         matrix = read_imatrix(session.locate(options.imatrix), session) if options.imatrix else {}
-        return cls(options, pattern, pattern_bytes, matrix)
+        label = pattern.contents.metadata.get(ARCHITECTURE) if pattern else None
+        return cls(
+            options,
+            pattern.draft if pattern else None,
+            pattern_bytes,
+            matrix,
+            label if isinstance(label, str) else None,
+        )
+
+    def label(self, draft: Draft, target: Target) -> str | None:
+        """Where we have none, the pattern's. A loader takes it on trust, so the names must be the pattern's too."""
+        if draft.model and draft.model.family.label:
+            return target.label(draft.model)
+        if self.pattern is None or self.pattern_label is None:
+            return None
+        theirs = {name.removeprefix(USUAL_PREFIX) for name in self.pattern.shapes}
+        shared = sum(name.removeprefix(USUAL_PREFIX) in theirs for name in draft.shapes)
+        return self.pattern_label if shared > _MOST_NAMES * len(draft.weights) else None
 
     def makes_layers(self, draft: Draft, format: Format, written: Written | None) -> bool:
         """Whether there may be ComfyUI's quantized layers, which the names must suit."""

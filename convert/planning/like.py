@@ -76,9 +76,9 @@ def _remarks(
             yield Caution(f"--like has the type {theirs}, which cannot be written; {ours} stands in for it")
 
 
-def open_pattern(path: str, session: Session) -> Draft:
+def open_pattern(path: str, session: Session) -> inputs.Opened:
     with blame(path):
-        return inputs.open_input(path, Options(), session, whole_set=True).draft
+        return inputs.open_input(path, Options(), session, whole_set=True)
 
 
 def chosen_like(pattern: Draft, chooser: Chooser) -> Chosen:

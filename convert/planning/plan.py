@@ -91,7 +91,7 @@ def make_plan(
         inputs.refuse_unreadable(draft)
         session.check_growth(sum(origin.nbytes for weight in draft.weights for origin in weight.inputs))
 
-        label = target.label(draft.model) if draft.model else None
+        label = choosing.label(draft, target)
         own_keys = {**header, **aliases}
         chosen = choosing.chosen(Chooser(draft, options, format, target, written), Sizer(opened, label, own_keys))
 
