@@ -72,7 +72,7 @@ def expected_plan(written: Contents, source: str, options: Options, session: Ses
 
     plan, warnings = as_asked(options), []
     is_untranslated = False
-    if options.type and not _has_names_of(written, plan):  # it may lack a marker that is now added
+    if options.type and not _has_names_of(written, plan):  # it may predate a marker or a respelling
         with contextlib.suppress(TensorError):
             unmarked = at_its_own_types(replace(options, type=None))
             plan = unmarked if _has_names_of(written, unmarked) else plan

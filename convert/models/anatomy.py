@@ -77,7 +77,7 @@ class Anatomy:
     width: str  # a tensor whose first size is the model's width
     block: str  # a pattern for the blocks that count as its depth
     extras: Names = ()  # first parts of other names that are no cause for doubt
-    respellings: Respellings = ()  # from spellings that both loaders take too
+    respellings: Respellings = ()  # from its other spellings
     is_exhaustive: bool = False  # it has every name; else some models have more inside its modules
 
     def census(self, shapes: Shapes) -> Census:

@@ -1,7 +1,7 @@
 """What is known of a family of models. Each module of `families/` fills this in."""
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import Enum
 from typing import Any, NamedTuple
@@ -10,8 +10,9 @@ from convert.models.anatomy import Anatomy, Census, Names, Respellings
 from convert.models.configuration import Configuration
 from convert.models.memory import MemoryUse
 from convert.models.name_table import NameTable, Translation
-from convert.models.parts import DIFFUSION, ENCODER_PREFIXES
+from convert.models.parts import DIFFUSION
 from convert.models.time_curve import TimeFed
+from convert.models.workflow import Workflow
 
 # Parts of names. `^` ties one to the start of the name within its component.
 Fragments = tuple[str, ...]
@@ -80,8 +81,7 @@ class Loras(NamedTuple):
     signs: tuple[LoraSign, ...]
     diffusers_class: str  # as PEFT's configuration names it, which settles the matter
     translation: Translation | None = None  # none if diffusers' names are the original ones
-    words: Names = ()  # parts of its names that hold an underscore, and that no table has
-    kohya_loads: bool = False  # stable-diffusion.cpp can put the dots back into its names
+    kohya_loads: bool = False  # both loaders find its original layers under kohya's names, if their words survive
     left_to_loaders: str | None = None  # a pattern for modules that they place, under kohya's names, and we cannot
     once_loaded: NameTable = NameTable()  # from the original names to those that a LoRA must have
     other_keys: Respellings = ()  # from a trainer's own keys to the usual ones
@@ -89,6 +89,20 @@ class Loras(NamedTuple):
 
 def is_among(name: str, fragments: Fragments) -> bool:
     return any(name.startswith(each[1:]) if each[0] == "^" else each in name for each in fragments)
+
+
+# Why a program does not build a model, if its names and shapes show that.
+Limit = Callable[[Census], str | None]
+
+
+def takes(name: str, *sizes: int) -> Limit:
+    """For a first layer whose inputs a program has written into it."""
+
+    def objection(found: Census) -> str | None:
+        others = [size for size in found.shapes.get(name, ())[1:2] if size not in sizes]
+        return f"it builds {name} for {' or '.join(map(str, sizes))} inputs, not {others[0]}" if others else None
+
+    return objection
 
 
 @dataclass(frozen=True)
@@ -99,6 +113,9 @@ class Support:
     widths: Collection[int] = ()  # if it has only those, and counts the blocks
     head_width: int = 0  # if it takes both from the file, and needs whole heads
     may_build_others: bool = False  # variants that we do not tell from broken models
+    limits: tuple[Limit, ...] = ()
+    respellings: Respellings = ()  # from the family's spellings that it does not read, to those that it does
+    reads_row_scales: bool = False  # an fp8 weight's `weight_scale`, with no marker
     reads_untranslated: bool = False  # it translates the other library's names itself
     other_prefixes: Names = ()  # that it removes for this family alone
     refusal: str | None = None  # why it does not load it at all
@@ -166,9 +183,8 @@ class Family:
 
     # ComfyUI and ComfyUI-GGUF
     comfyui: Support = Support()
-    checkpoint_prefixes: Names = ("vae.", *ENCODER_PREFIXES)  # where "Load Checkpoint" looks for the others
+    workflows: tuple[Workflow, ...] = ()  # the first that suits a model is its own
     tokenizer: str | None = None  # the tensor that it takes one from, where it does not bring its own
-    has_sizes_in_metadata: bool = False
     label: str | None = None  # general.architecture, where ComfyUI-GGUF has one
     is_found_without_label: bool | None = None  # None if that depends on axes of size 1, which a writer may have lost
 
@@ -176,6 +192,10 @@ class Family:
         """A relative that is taken instead of this one, and has all of it but its LoRAs and the `changes`."""
         relative = replace(self, name=name, signs=signs, instead_of=(self,), loras=None)
         return replace(relative, **changes)
+
+    def workflow(self, found: Census) -> Workflow | None:
+        suiting = (each for each in self.workflows if not each.when or each.when[1] in found.columns("", each.when[0]))
+        return next(suiting, None)
 
     @functools.cached_property
     def look_alikes(self) -> frozenset["Family"]:

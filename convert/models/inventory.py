@@ -12,6 +12,7 @@ from convert.models.family import Family
 from convert.models.name_table import Fuse, NameTable, Transpose
 from convert.models.parts import SETTINGS
 from convert.models.recognise import Model, recognise
+from convert.models.workflow import Encoder, Workflow
 from readers.tensors.tensor import Shape
 
 
@@ -63,6 +64,14 @@ class Component:
     def census(self) -> Census:
         anatomy = self.family.anatomy if self.family else None
         return anatomy.census(self._original) if anatomy else Census(self._original)
+
+    @property
+    def workflow(self) -> Workflow | None:
+        return self.family.workflow(self.census) if self.family else None
+
+    def is_encoder(self, encoder: Encoder) -> bool:
+        anatomy = self.family.anatomy if self.family and self.family in encoder.families else None
+        return anatomy is not None and anatomy.size(self.census)[0] == encoder.width
 
     def original_name(self, name: str) -> str:
         """What its family's rules call one of its tensors. A fused one's pieces all get that one's name."""

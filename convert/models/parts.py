@@ -18,6 +18,21 @@ class PartPrefixes:
         return (unet and self.beside_unet) or self.prefixes[0]
 
 
+# Where only ComfyUI looks for an encoder in a checkpoint. A family's `Workflow` says which is its own.
+_LANGUAGE_MODELS = (
+    *("llama", "gemma2_2b", "ministral3_3b", "mistral3_24b", "qwen25_3b", "qwen25_7b"),
+    *("qwen3_4b", "qwen3_8b", "qwen3vl_4b", "qwen3vl_8b", "qwen3vl_32b"),
+)
+_COMFYUI_T5 = (
+    *(f"text_encoders.{key}.transformer." for key in ("umt5xxl", "pile_t5xl", "byt5_small")),
+    "cond_stage_model.t5xxl.transformer.",
+)
+_COMFYUI_LLM = (
+    *(f"text_encoders.{key}.transformer." for key in _LANGUAGE_MODELS),
+    *(f"cond_stage_model.{key}.transformer." for key in ("qwen3_06b", "qwen3_4b", "gemma2_2b")),
+)
+ONLY_COMFYUI = _COMFYUI_T5 + _COMFYUI_LLM
+
 PARTS = {
     DIFFUSION: PartPrefixes((USUAL_PREFIX,)),
     "vae": PartPrefixes(("first_stage_model.", "vae.")),
@@ -37,11 +52,10 @@ PARTS = {
         ),
         "cond_stage_model.1.transformer.",
     ),
-    "t5xxl": PartPrefixes(("text_encoders.t5xxl.transformer.", "text_encoders.t5xxl.", "t5xxl.")),
-    "llm": PartPrefixes(("text_encoders.llm.",)),
+    "t5xxl": PartPrefixes(("text_encoders.t5xxl.transformer.", *_COMFYUI_T5, "text_encoders.t5xxl.", "t5xxl.")),
+    "llm": PartPrefixes(("text_encoders.llm.", *_COMFYUI_LLM)),
 }
 JOINABLE = tuple(part for part in PARTS if part != DIFFUSION)
-ENCODER_PREFIXES = tuple(PARTS[part].prefixes[0] for part in ("clip_l", "clip_g", "t5xxl"))
 
 # What trainers and exporters put before a diffusion model's names, in the order tried.
 DIFFUSION_PREFIXES = (

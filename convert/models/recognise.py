@@ -111,6 +111,9 @@ def recognise(shapes: Shapes) -> Model | None:
     parts = _parts(names)
     if model.kind == DIFFUSION:
         others = {part: prefix for part, prefix in parts.items() if part != DIFFUSION}
+        first_widths = names.columns(others["clip_l"], "token_embedding.weight") if "clip_l" in others else []
+        if "clip_g" not in others and CLIP_G_WIDTH in first_widths:
+            others["clip_g"] = others.pop("clip_l")  # SDXL's refiner has it as its first encoder
         family = told_by_encoders(model.family, parts, names)
         model = replace(model, family=family, parts={DIFFUSION: model.prefix, **others})
         ranks = (len(shapes[name]) for name in names.starting(model.prefix) if name.endswith(".proj_in.weight"))

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from convert.models.families import COMPONENTS, LLAMA_CPP
-from convert.models.families.clip import CLIP_G_WIDTH, CLIP_WIDTHS, OPEN_CLIP
+from convert.models.families.clip import CLIP, CLIP_G_WIDTH, CLIP_WIDTHS, OPEN_CLIP, TO_OPEN_CLIP
 from convert.models.family import Family
-from convert.models.inventory import components_of
-from convert.models.parts import DIFFUSION, PARTS, SETTINGS, USUAL_PREFIX
+from convert.models.inventory import Component, components_of
+from convert.models.parts import DIFFUSION, ONLY_COMFYUI, PARTS, SETTINGS, USUAL_PREFIX
 from convert.models.recognise import Model, by_prefixes
-from convert.planning.translation import with_original_names
+from convert.planning.translation import by_table, obstacle, with_original_names
 from convert.remarks import Caution
 from convert.weights import Draft, Weight
 from readers.errors import TensorError
@@ -56,6 +56,25 @@ def with_encoders_translated(draft: Draft) -> Draft:
             others = draft.holding(weight for weight in draft.weights if not weight.name.startswith(prefix))
             draft = others + _with_prefix(with_original_names(own), prefix)
     return draft
+
+
+def moved(draft: Draft, component: Component, prefix: str) -> Draft:
+    """A checkpoint with one component under another prefix. One that ends in `.model.` is for OpenCLIP's names."""
+    own = without_prefix(
+        Draft(tuple(w for w in draft.weights if w.name.startswith(component.prefix))), component.prefix
+    )
+    if component.family is OPEN_CLIP and not prefix.endswith(".model."):
+        own = with_original_names(own)
+    elif component.family is CLIP and prefix.endswith(".model."):
+        own = own.without(
+            lambda weight: "OpenCLIP has no position ids" if weight.name.endswith(".position_ids") else None
+        )
+        if obstacle(own.weights, TO_OPEN_CLIP):
+            return draft
+        own = own.holding(by_table(own.weights, TO_OPEN_CLIP))
+    return draft.holding(w for w in draft.weights if not w.name.startswith(component.prefix)) + _with_prefix(
+        own, prefix
+    )
 
 
 def only(draft: Draft, part: str | None) -> Draft:
@@ -106,7 +125,11 @@ def _joined(main: Draft, components: Mapping[str, Draft]) -> Draft:
         whole = _without_replaced(whole, part, prefixes)
     is_unet = model is not None and model.family.is_unet
     for part, component in components.items():
-        whole += _with_prefix(component, PARTS[part].canonical(is_unet))
+        # A replacement goes where the loaders found the old one, unless that prefix is for another spelling.
+        old = model.parts.get(part) if model else None
+        whole += _with_prefix(
+            component, old if old and (part == "vae" or old in ONLY_COMFYUI) else PARTS[part].canonical(is_unet)
+        )
     return whole
 
 

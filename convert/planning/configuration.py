@@ -76,7 +76,7 @@ def configured(draft: Draft, source: Place, may_mark: bool, written: Collection[
     if not may_mark and rules.is_guessed:
         lacking = {}
     if lacking and not may_mark:
-        return Configured(draft, lost=no(f"only its configuration has {keys}; --target comfyui or sd.cpp marks that"))
+        return Configured(draft, lost=no(f"only its configuration has {keys}", "marks that"))
     if lacking and written is not None and not any(name in written for name in lacking):
         result = Configured(draft.saying(Caution(f"the output has no marker for {keys}; convert it again")))
     elif lacking:

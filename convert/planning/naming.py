@@ -3,11 +3,14 @@
 import fnmatch
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from operator import methodcaller
 
+from convert.models.anatomy import respelled
 from convert.models.families import LORA
+from convert.models.inventory import components_of
+from convert.models.parts import DIFFUSION
 from convert.options import Options
 from convert.planning import compose
 from convert.planning.layout import Entry
@@ -92,7 +95,21 @@ def renamed(draft: Draft, options: Options) -> Draft:
     return draft
 
 
-def _named_for(draft: Draft, options: Options, target: Target) -> Draft:
+def _in_their_places(draft: Draft, target: Target) -> Draft:
+    """The main component in the spelling that the target reads, and the others under the prefixes that it looks for."""
+    if (model := draft.model) is None or model.kind not in (DIFFUSION, "controlnet"):
+        return draft
+    main, *others = components_of(model, draft.shapes)
+    if not model.translation and (respellings := target.respellings(model.family)):
+        changes = {model.prefix + name: model.prefix + respelled(name, respellings) for name in main.shapes}
+        draft = draft.renamed(lambda name: changes.get(name, name))
+    for component in others:
+        if (prefix := target.prefix_for(component, main)) != component.prefix:
+            draft = compose.moved(draft, component, prefix)
+    return draft
+
+
+def _named_for(draft: Draft, options: Options, target: Target, written: Collection[str] | None) -> Draft:
     model = draft.model
     if not options.all:
         draft = draft.without(target.unused(draft))
@@ -112,6 +129,9 @@ def _named_for(draft: Draft, options: Options, target: Target) -> Draft:
             named = compose.as_checkpoint(draft, model)
     if target.translates_encoders and len(model.parts) > 1 and not options.all:
         named = compose.with_encoders_translated(named)
+    is_an_earlier_releases = written is not None and all(weight.name in written for weight in named.weights)
+    if not options.all and not is_an_earlier_releases:
+        named = _in_their_places(named, target)
     if named is draft:
         return draft
     old_names = {weight.name for weight in draft.weights}
@@ -122,9 +142,12 @@ def _named_for(draft: Draft, options: Options, target: Target) -> Draft:
     return named.saying(Note(f"names were changed to those that {target.program} loads, as {change}"))
 
 
-def for_target(draft: Draft, options: Options, target: Target) -> Draft:
-    """The draft without the weights that the target never loads, and under the names that it reads."""
-    draft = _named_for(draft, options, target)
+def for_target(draft: Draft, options: Options, target: Target, written: Collection[str] | None = None) -> Draft:
+    """The draft without the weights that the target never loads, and under the names that it reads.
+
+    `written` has the names of an output that is being verified.
+    """
+    draft = _named_for(draft, options, target, written)
     return target.prepared(draft if options.all else target.rearranged(draft))
 
 

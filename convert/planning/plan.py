@@ -9,7 +9,7 @@ from convert.lora.respelling import respelled_for_loaders
 from convert.mixes import TypeRequest
 from convert.models.families import LORA
 from convert.models.recognise import Model
-from convert.options import Options
+from convert.options import AUTO, Options
 from convert.planning import compose, inputs, layout, naming, tied
 from convert.planning.choosing import Choosing, Sizer
 from convert.planning.configuration import configured
@@ -18,7 +18,7 @@ from convert.planning.layout import Entry
 from convert.planning.metadata import output_metadata
 from convert.precision.chooser import Chooser, Written
 from convert.remarks import Caution, Remark
-from convert.targets.known import NONE, target_for
+from convert.targets.known import LOADERS, NONE, if_under_diffusers_names, target_for
 from convert.targets.target import Target
 from convert.targets.verdict import Finding, if_one_shard
 from readers.blobs.session import Session
@@ -27,6 +27,7 @@ from readers.metadata import Metadata
 from readers.tensors.dtypes import DType
 from readers.text import listed
 from writers.formats.format import Format
+from writers.formats.gguf_file import GGUF
 
 _UNQUANTIZED = (DType.F64, DType.F32, DType.F16, DType.BF16)
 
@@ -78,11 +79,13 @@ def make_plan(
         lacks = one_shard or naming.if_blocks_filtered_out(draft)
         draft = naming.renamed(draft, options)
         choosing = Choosing.opened(options, session)
-        target = target_for(options.target, draft.model, format, choosing.makes_layers(draft, format, written))
+        makes_layers = choosing.makes_layers(draft, format, written)
+        target = target_for(options.target, draft.model, format, makes_layers)
+        written_names = written.types if written else None
         # A plain conversion of one model's file may go back into its folder, where the configuration still is.
         may_mark = not options.all and (target is not NONE or opened.selection is None)
-        draft, header, lost = configured(draft, session.locate(source), may_mark, written.types if written else None)
-        draft = naming.for_target(draft, options, target)
+        draft, header, lost = configured(draft, session.locate(source), may_mark, written_names)
+        draft = naming.for_target(draft, options, target, written_names)
         draft, aliases = tied.stored_once(draft, options.tied)
         is_lora = draft.model is not None and draft.model.family is LORA
         # A broken LoRA keeps its names, and the verdict says what it lacks.
@@ -103,6 +106,8 @@ def make_plan(
         metadata |= {key: value for key, value in own_keys.items() if key not in options.metadata}
         about_names += tied.about_repeats(entries, options.tied)
         about_loading = target.review(draft.model, [entry.tensor for entry in entries], metadata, format)
+        is_for_a_loader = options.target in LOADERS or (options.target == AUTO and (format is GGUF or makes_layers))
+        about_loading += if_under_diffusers_names(draft) if is_for_a_loader and label is None else []
     remarks = (
         *chosen.remarks,
         *about_merging(merging, draft),

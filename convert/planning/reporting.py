@@ -14,7 +14,7 @@ from convert.planning.rounding_record import guided_in
 from convert.precision.labels import about_name
 from convert.remarks import cautions, left_out, notes
 from convert.report import GUIDED, NEAREST, Report, TensorReport, left_behind
-from convert.targets.known import command_for, verdict_line, verdicts
+from convert.targets.known import command_for, verdict_line, verdicts, without_verdicts
 from convert.targets.verdict import NO, ModelFile
 from readers.blobs.session import Session
 
@@ -40,7 +40,9 @@ def _output(plan: Plan, paths: list[Path]) -> ModelFile | None:
     if plan.model is None:
         return None
     draft = as_a_loader_finds((entry.tensor for entry in plan.entries), plan.metadata, plan.source)
-    return ModelFile(paths[-1], plan.format, plan.model, draft, plan.metadata, len(paths) > 1, plan.lacks)
+    return ModelFile(
+        paths[-1], plan.format, plan.model, draft, plan.metadata, len(paths) > 1, plan.lacks, plan.target.name
+    )
 
 
 def _taken(plan: Plan, options: Options) -> int:
@@ -55,7 +57,8 @@ def _of_part(part: Part, session: Session, measures: Measures | None) -> Report:
     plan, options, files = part.plan, part.options, part.files
     selection, guided = plan.opened.selection, guided_in(plan.metadata)
     output = _output(plan, list(files))
-    loads_in = verdicts(output)
+    shapes = {entry.tensor.name: entry.tensor.shape for entry in plan.entries}
+    loads_in = verdicts(output) if output else without_verdicts(shapes)
     refusals = [verdict_line(each) for each in loads_in if each.program == options.target and each.verdict == NO]
     about_its_name = about_name(part.path.name, (entry.tensor for entry in plan.entries), options.type, plan.format)
     return Report(

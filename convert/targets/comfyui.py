@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from convert.models.families import EMBEDDING
+from convert.lora.paths import Found
 from convert.models.family import Family, Support
 from convert.models.inventory import Component
-from convert.models.parts import DIFFUSION, USUAL_PREFIX
+from convert.models.parts import DIFFUSION, HEADER_CONFIG, USUAL_PREFIX
 from convert.models.recognise import Model
 from convert.reasons import Choice, Reason
-from convert.targets import comfyui_gguf, sdcpp_types
+from convert.targets import comfyui_gguf, comfyui_loading, sdcpp_types
 from convert.targets.loader import Loader
 from convert.targets.target import Naming
 from convert.targets.type_rules import Candidate, Rule
@@ -23,24 +23,6 @@ from writers.formats.gguf_file import GGUF
 
 _OWN_SCHEMES = {*MARKERS, Kind.LEGACY_FP8}
 _REMOVED_PREFIXES = {DIFFUSION: ("", USUAL_PREFIX, "model.", "net."), "controlnet": ("", "control_model.")}
-# For each kind, its folder under models/ and its node.
-_LOADERS = {
-    DIFFUSION: ("diffusion_models", "Load Diffusion Model"),
-    "vae": ("vae", "Load VAE"),
-    **dict.fromkeys(("clip_l", "clip_g", "t5xxl", "llm"), ("text_encoders", "Load CLIP")),
-    "clip_vision": ("clip_vision", "Load CLIP Vision"),
-    "controlnet": ("controlnet", "Load ControlNet Model"),
-    "lora": ("loras", "Load LoRA"),
-    "upscaler": ("upscale_models", "Load Upscale Model"),
-}
-
-
-def _how_to_sample(file: ModelFile) -> str:
-    """Where it does not look for the markers, or not for this pair of them, a node has to say the same."""
-    is_v, is_zero_snr = (marker in file.by_name for marker in ("v_pred", "ztsnr"))
-    if not (is_v or is_zero_snr) or (is_v and file.model.family.has_sampling_markers):
-        return ""
-    return f'; add "ModelSamplingDiscrete" with {"v_prediction" if is_v else "eps"}{" and zsnr" * is_zero_snr}'
 
 
 @dataclass(frozen=True)
@@ -62,9 +44,13 @@ class ComfyUI(Loader):
             return Naming.ORIGINAL
         return Naming.AS_THEY_ARE if model.prefix in _REMOVED_PREFIXES.get(model.kind, ()) else Naming.UNPREFIXED
 
+    def prefix_for(self, component: Component, main: Component) -> str:
+        prefixes = main.workflow.prefixes(component.part) if main.workflow else ()
+        return component.prefix if not prefixes or component.prefix in prefixes else prefixes[0]
+
     def prepared(self, draft: Draft) -> Draft:
         is_alone = draft.model is not None and len(draft.model.parts) == 1
-        return comfyui_gguf.with_markers_in_sight(draft) if is_alone else draft
+        return comfyui_gguf.with_markers_in_sight(draft) if is_alone else comfyui_loading.with_tokenizer_in_sight(draft)
 
     def reads_scheme(self, weight: Weight, format: Format) -> bool:
         """It reads its own. One that has its marker and that we do not know may be a later one."""
@@ -84,9 +70,8 @@ class ComfyUI(Loader):
     def name_bytes(self, format: Format) -> int | None:
         return None
 
-    def _is_checkpoint(self, file: ModelFile) -> bool:
-        prefixes = file.model.family.checkpoint_prefixes
-        return file.is_checkpoint and all(component.prefix in prefixes for component in file.components[1:])
+    def _finds(self, found: Found) -> bool | None:
+        return found.comfyui
 
     def _support(self, family: Family) -> Support:
         return family.comfyui
@@ -100,35 +85,33 @@ class ComfyUI(Loader):
         if component.table and any(weight.scheme for _, weight in file.weights_of(component)):
             yield no(f"it loses the scales when it translates these names; --only {component.part} translates them")
         has_vocabulary = component.has_llama_cpp_names and "tokenizer.ggml.tokens" in file.metadata
-        if family.tokenizer and family.tokenizer not in component.shapes and not has_vocabulary:
-            yield no(f"it takes {family.name}'s tokenizer from the file, which has none; add it with --tokenizer")
+        place = component.prefix if component is file.main else comfyui_loading.tokenizer_prefix(component.prefix)
+        if family.tokenizer and place + family.tokenizer not in file.by_name and not has_vocabulary:
+            way_out = "add it with --tokenizer" if component is file.main else "join an encoder that has one"
+            yield no(f"it takes {family.name}'s tokenizer from the file, which has none; {way_out}")
+        if family.configuration.for_header and HEADER_CONFIG not in file.metadata:
+            way_out = "convert the original checkpoint, or diffusers' whole folder for this target"
+            yield no(
+                f"it takes {family.name}'s settings from the metadata '{HEADER_CONFIG}', which is missing; {way_out}"
+            )
 
     def findings(self, file: ModelFile) -> Iterator[Finding]:
-        main = file.main
+        main, taken = file.main, comfyui_loading.taken_from(file)
         if file.format is GGUF and main.family and not main.family.comfyui.refusal:
             yield from comfyui_gguf.findings(file)
-        yield from self._about_model(file, file.components if self._is_checkpoint(file) else [main])
+        yield from self._about_model(file, taken)
         if main.prefix not in _REMOVED_PREFIXES.get(main.part, ("",)):
-            yield no(f"it does not look under '{main.prefix}'; --target comfyui removes that")
+            yield no(f"it does not look under '{main.prefix}'", "removes that")
         if file.is_checkpoint and not main.prefix:
-            yield unknown("its diffusion model has no prefix to tell it from the others; --target comfyui adds one")
+            yield unknown("its diffusion model has no prefix to tell it from the others", "adds one")
         if file.is_sharded:
             yield no("it does not read shards; write one file")
-        if not self._is_checkpoint(file) and (markers := comfyui_gguf.unseen_markers(file.draft)):
-            yield no(f"it would miss {markers[0].name}, and sample wrongly; --target comfyui puts it where it looks")
+        if len(taken) == 1 and (markers := comfyui_gguf.unseen_markers(file.draft)):
+            yield no(f"it would miss {markers[0].name}, and sample wrongly", "puts it where it looks")
         yield from self._about_scales(file)
 
-    def _loader(self, file: ModelFile) -> tuple[str, str]:
-        return ("checkpoints", "Load Checkpoint") if self._is_checkpoint(file) else _LOADERS[file.main.part]
-
     def instructions(self, file: ModelFile) -> str:
-        if file.model.family is EMBEDDING:
-            return f"put it in models/embeddings, and write embedding:{file.path.stem} in a prompt"
-        folder, node = self._loader(file)
-        words = f'put it in models/{folder}, and load it with "{node}"'
-        if file.is_checkpoint and not self._is_checkpoint(file):
-            words += ", which takes only the diffusion model; --only extracts the other components"
-        return words + _how_to_sample(file)
+        return comfyui_loading.instructions(file)
 
 
 class _ComfyUIGguf(ComfyUI):
@@ -138,6 +121,9 @@ class _ComfyUIGguf(ComfyUI):
         naming = super().naming(model)
         # stable-diffusion.cpp removes no other prefix, and this way one file serves both.
         return Naming.UNPREFIXED if naming is Naming.AS_THEY_ARE and model.prefix != USUAL_PREFIX else naming
+
+    def prefix_for(self, component: Component, main: Component) -> str:
+        return component.prefix  # it takes only the diffusion model
 
     def prepared(self, draft: Draft) -> Draft:
         return comfyui_gguf.prepared(draft)
@@ -156,11 +142,5 @@ class _ComfyUIGguf(ComfyUI):
     def label(self, model: Model) -> str | None:
         return comfyui_gguf.label_of(model)
 
-    def _is_checkpoint(self, file: ModelFile) -> bool:
-        return False
-
     def _reads_untranslated(self, model: Model, prefix: str) -> bool:
         return model.family.is_unet  # it cannot fuse packed tensors
-
-    def _loader(self, file: ModelFile) -> tuple[str, str]:
-        return _LOADERS[file.main.part][0], comfyui_gguf.NODES[file.main.part]

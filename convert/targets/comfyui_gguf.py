@@ -15,7 +15,7 @@ from readers.text import listed, shorten
 from writers.formats.gguf_file import ARCHITECTURE
 
 PROGRAM = "ComfyUI-GGUF"
-NODES = {DIFFUSION: "Unet Loader (GGUF)", "t5xxl": "CLIPLoader (GGUF)", "llm": "CLIPLoader (GGUF)"}
+_PARTS = (DIFFUSION, "t5xxl", "llm")
 
 # The labels that it knows for each kind of model.
 _LABELS = {("llm", "llama"), *((family.kind, family.label) for family in FAMILIES if family.label)}
@@ -89,15 +89,17 @@ def with_markers_in_sight(draft: Draft) -> Draft:
 def _about_label(file: ModelFile) -> Iterator[Finding]:
     main, label = file.main, file.metadata.get(ARCHITECTURE)
     assert main.family
-    if main.part not in NODES:
+    if main.part not in _PARTS:
         yield no(f"{PROGRAM} loads only diffusion models, T5 and language models; write safetensors")
+    elif main.family.label is None and isinstance(label, str) and (main.part, label) in _LABELS:
+        yield unknown(f"{PROGRAM} takes the label '{label}' on trust, and has not been run with {main.family.name}")
     elif main.family.label is None:
         yield no(f"{PROGRAM} has no label for {main.family.name}; write safetensors")
     elif label in _NO_LABEL:
         if main.part != DIFFUSION or main.family.is_found_without_label is False:
-            yield no(f"{PROGRAM} needs a label, which --target comfyui adds")
+            yield no(f"{PROGRAM} needs a label", "adds one")
         elif main.family.is_found_without_label is None:
-            yield unknown(f"without a label {PROGRAM} has to guess the family; --target comfyui adds one")
+            yield unknown(f"without a label {PROGRAM} has to guess the family", "adds one")
     elif not isinstance(label, str) or (main.part, label) not in _LABELS:
         yield no(f"{PROGRAM} does not know the label '{shorten(str(label), 40)}' for this kind of model")
     elif label == "llama" and not main.has_llama_cpp_names:
@@ -124,9 +126,6 @@ def findings(file: ModelFile) -> Iterator[Finding]:
         elif name.endswith(("weight", "bias")) and not _computes_with(dtype):
             unusable.append(f"{weight.name} ({dtype})")
     if packed:
-        yield no(f"{PROGRAM} does not unpack {listed(packed, 2)}; --target comfyui widens such tensors")
+        yield no(f"{PROGRAM} does not unpack {listed(packed, 2)}", "widens such tensors")
     if unusable:
         yield no(f"{PROGRAM} cannot compute with {listed(unusable, 2)}; give a --type")
-    if family and family.has_sizes_in_metadata:
-        sizes = f"{family.name}'s sizes"
-        yield unknown(f"ComfyUI reads {sizes} from metadata, which only some versions of {PROGRAM} pass on")

@@ -4,10 +4,22 @@ import re
 from collections.abc import Callable, Iterator
 
 from convert.lora.keys import Slot
+from convert.lora.paths import Found
+from convert.models.anatomy import Respellings
 from convert.models.families import EMBEDDING, LLAMA_CPP
 from convert.models.families.clip import OPEN_CLIP, fused_clip
 from convert.models.family import Family, Support
-from convert.models.parts import DERIVED_SCHEDULES, DIFFUSION, PARTS, SCHEDULE, SETTINGS, TOKENIZERS, USUAL_PREFIX
+from convert.models.inventory import Component
+from convert.models.parts import (
+    DERIVED_SCHEDULES,
+    DIFFUSION,
+    ONLY_COMFYUI,
+    PARTS,
+    SCHEDULE,
+    SETTINGS,
+    TOKENIZERS,
+    USUAL_PREFIX,
+)
 from convert.models.recognise import Model
 from convert.reasons import Choice, Reason, widened
 from convert.targets import comfyui_gguf, mistral_rows, sdcpp_command, sdcpp_types
@@ -27,7 +39,6 @@ from writers.formats.gguf_file import GGUF, MOST_AXES
 from writers.formats.safetensors_file import SAFETENSORS
 
 _NAME_BYTES = 159  # in GGUF
-_HELP = "--target sd.cpp"
 _UNUSED = {
     "schedule tables, which stable-diffusion.cpp computes": DERIVED_SCHEDULES,
     "EMA copies; --ema takes them in place of the weights": re.compile(r"^model_ema\."),
@@ -74,8 +85,10 @@ def _about_prefix(file: ModelFile) -> Iterator[Finding]:
         allowed += [PARTS[main.part].prefixes[0]] if main.part in ("t5xxl", "llm") else []
     if main.prefix not in allowed:
         where = f"under '{main.prefix}'" if main.prefix else "without a prefix"
-        way_out = "" if family.keeps_prefix else f"; {_HELP} renames it"
-        yield no(f"it does not find this {main.part} {where}{way_out}")
+        yield no(f"it does not find this {main.part} {where}", "" if family.keeps_prefix else "renames it")
+    for component in file.components[1:]:
+        if component.prefix in ONLY_COMFYUI:
+            yield no(f"it does not find its {component.part} under '{component.prefix}'", "renames it")
 
 
 def _is_unusable(name: str, dtype: DType, file: ModelFile) -> bool:
@@ -94,15 +107,16 @@ def _about_types(file: ModelFile) -> Iterator[Finding]:
     weights = file.draft.weights
     origins = [origin for weight in weights for origin in weight.inputs]
     if unusable := [f"{each.name} ({each.dtype})" for each in origins if _is_unusable(each.name, each.dtype, file)]:
-        yield no(f"it cannot load {listed(unusable, 2)}; {_HELP} widens or drops such tensors")
+        has_no_form = any(each.dtype.is_complex and each.name.endswith("weight") for each in origins)
+        yield no(f"it cannot load {listed(unusable, 2)}", "" if has_no_form else "widens or drops such tensors")
     if reshaped := [weight.name for weight in weights if _is_reshaped(weight, file)]:
-        yield no(f"it does not undo the reshaping of {listed(reshaped, 2)}; {_HELP} does")
+        yield no(f"it does not undo the reshaping of {listed(reshaped, 2)}", "undoes it")
     if high := [weight.name for weight in weights if len(weight.shape) > MOST_AXES + 1]:
         yield no(f"it reads no tensor of more than {MOST_AXES + 1} axes, as {listed(high, 2)}; use --exclude")
     for name, weight in file.weights_of(file.main):
         candidate = Candidate(name, weight, file.main.part, file.main.family, weight.source_type)
         if sdcpp_types.must_be_f32(candidate, is_gguf=file.format is GGUF):
-            yield no(f"it needs {weight.name} as F32, not {weight.source_type}; {_HELP} widens it")
+            yield no(f"it needs {weight.name} as F32, not {weight.source_type}", "widens it")
     if file.format is GGUF and (long := names_longer_than(_NAME_BYTES, [weight.name for weight in weights])):
         yield no(f"it reads names of up to {_NAME_BYTES} bytes, and not {listed(long, 1)}; use --rename")
 
@@ -146,6 +160,9 @@ class StableDiffusionCpp(Loader):
             return Naming.AS_THEY_ARE
         return Naming.UNPREFIXED
 
+    def prefix_for(self, component: Component, main: Component) -> str:
+        return PARTS[component.part].prefixes[0] if component.prefix in ONLY_COMFYUI else component.prefix
+
     def reads_scheme(self, weight: Weight, format: Format) -> bool:
         """It reads ComfyUI's int8 from safetensors, with a marker tensor that spells everything out."""
         scheme = weight.scheme
@@ -176,6 +193,9 @@ class StableDiffusionCpp(Loader):
 
     def name_bytes(self, format: Format) -> int | None:
         return _NAME_BYTES if format is GGUF else None
+
+    def _finds(self, found: Found) -> bool | None:
+        return found.sdcpp
 
     def _support(self, family: Family) -> Support:
         return family.sdcpp
@@ -210,6 +230,9 @@ class StableDiffusionCpp(Loader):
 
 class _BothFromGguf(StableDiffusionCpp):
     """For GGUF, with each change that costs stable-diffusion.cpp nothing and lets ComfyUI-GGUF load the same file."""
+
+    def respellings(self, family: Family) -> Respellings:
+        return family.comfyui.respellings + family.sdcpp.respellings
 
     def rearranged(self, draft: Draft) -> Draft:
         return mistral_rows.in_llama_cpp_order(draft)

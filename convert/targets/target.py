@@ -3,6 +3,9 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from enum import Enum, auto
 
+from convert.models.anatomy import Respellings
+from convert.models.family import Family
+from convert.models.inventory import Component
 from convert.models.recognise import Model
 from convert.reasons import Choice
 from convert.remarks import Caution, Remark
@@ -50,6 +53,14 @@ class Target:
 
     def naming(self, model: Model) -> Naming:
         return Naming.AS_THEY_ARE
+
+    def respellings(self, family: Family) -> Respellings:
+        """Of a family's spellings, to the one that it reads."""
+        return ()
+
+    def prefix_for(self, component: Component, main: Component) -> str:
+        """Where it looks for one of a checkpoint's other components."""
+        return component.prefix
 
     def rearranged(self, draft: Draft) -> Draft:
         """The draft with values in another order, where it needs that. Not under --all, which keeps their order."""

@@ -22,14 +22,15 @@ YES, NO, UNKNOWN = "yes", "no", "unknown"
 class Finding(NamedTuple):
     verdict: str
     reason: str
+    remedy: str = ""  # what the program's own --target does about it
 
 
-def no(reason: str) -> Finding:
-    return Finding(NO, reason)
+def no(reason: str, remedy: str = "") -> Finding:
+    return Finding(NO, reason, remedy)
 
 
-def unknown(reason: str) -> Finding:
-    return Finding(UNKNOWN, reason)
+def unknown(reason: str, remedy: str = "") -> Finding:
+    return Finding(UNKNOWN, reason, remedy)
 
 
 def gravest(findings: Iterable[Finding]) -> Finding | None:
@@ -53,6 +54,7 @@ class ModelFile:
     metadata: Metadata
     is_sharded: bool = False
     lacks: Finding | None = None  # why it holds less than its source
+    made_for: str | None = None  # the target, of an output
 
     @functools.cached_property
     def by_name(self) -> dict[str, Weight]:
@@ -104,6 +106,7 @@ def about_anatomy(component: Component, support: Support) -> Iterator[Finding]:
     if not support.builds(width, depth):
         size = f"{family.name} with {counted(depth, 'block')} of width {width}"
         yield unknown(f"it may not build {size}") if support.may_build_others else no(f"it cannot build {size}")
+    yield from (no(objection) for limit in support.limits if (objection := limit(found)))
     if (text := family.text_size) and (others := set(found.columns("", text.ending)) - {text.size}):
         yield unknown(f"its text encoder is {min(others)} wide, and {family.name}'s is {text.size}")
     if strangers := family.anatomy.strangers(found):

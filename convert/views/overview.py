@@ -17,7 +17,7 @@ from convert.planning.selection import Selection, is_optimizer, is_weights, sele
 from convert.planning.selection.ema import averaged_copies, has_ema
 from convert.planning.selection.place import view_of
 from convert.report import LoadsIn
-from convert.targets.known import verdict_line, verdicts
+from convert.targets.known import verdict_line, verdicts, without_verdicts
 from convert.targets.verdict import ModelFile, if_one_shard
 from convert.views import listing, outline
 from convert.weights import Draft, count_schemes
@@ -122,7 +122,7 @@ def _loads_in(source: str, contents: Contents, chosen: Selection, session: Sessi
     named = [replace(tensor, name=name) for name, tensor in tensors if isinstance(tensor, TensorStorage)]
     draft = inputs.as_a_loader_finds(named, contents.metadata, source)
     if (model := draft.model) is None:
-        return verdicts(None)
+        return without_verdicts(draft.shapes)
     format = next((format for format in FORMATS if format.reader is contents.reader), None)
     paths = [Path(file.name) for file in session.files.values()]
     index = next((path for path in paths if path.suffix == ".json"), None)

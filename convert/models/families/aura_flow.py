@@ -3,10 +3,12 @@
 from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, plain, under
 from convert.models.configuration import Configuration
 from convert.models.families.flux import FLUX1
-from convert.models.family import UNSUPPORTED, Family, Loras, LoraSign, Sign, Support
+from convert.models.families.t5 import PILE_T5_XL
+from convert.models.family import UNSUPPORTED, Family, Loras, LoraSign, Sign, Support, takes
 from convert.models.name_table import NameTable, Rename, Row, Swap, kept, within
 from convert.models.time_curve import Embedder, TimeFed, silu
 from convert.models.usual_names import TIME_MLP, TIMESTEP, embedder
+from convert.models.workflow import SDXL_VAE, Workflow
 from readers.tensors.dtypes import Array
 
 
@@ -73,9 +75,10 @@ AURA_FLOW = Family(
     instead_of=(FLUX1,),  # diffusers calls their single blocks the same
     loras=Loras((LoraSign(r"^(joint_transformer_blocks|double_layers)_"),), "AuraFlowTransformer2DModel", _table),
     label="aura",
+    workflows=(Workflow(None, (PILE_T5_XL,), SDXL_VAE),),
     configuration=Configuration({"attention_head_dim": 256}),
     sdcpp=UNSUPPORTED,
-    comfyui=Support(widths={3072}, reads_untranslated=True),
+    comfyui=Support(widths={3072}, limits=(takes("init_x_linear.weight", 16),), reads_untranslated=True),
     needs=("vae", "t5xxl"),
     latent_channels=(4,),
     unquantized=("init_x_linear.", "^modF.1.", "^cond_seq_linear.", "^final_linear."),

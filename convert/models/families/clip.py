@@ -4,6 +4,7 @@ from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, pl
 from convert.models.family import Family, Sign, Support
 from convert.models.name_table import NameTable, Rename, Split, Transpose, kept, within
 from convert.models.usual_names import QKV_PROJ
+from convert.models.workflow import Encoder
 
 _LAYER = biased("self_attn.out_proj", "layer_norm1", "layer_norm2", "mlp.fc1", "mlp.fc2", *QKV_PROJ)
 _BESIDE_TEXT = ("text_projection", "logit_scale", "logit_bias", "attn_mask")
@@ -63,6 +64,10 @@ def open_clip(shapes: Shapes) -> NameTable:
     )
 
 
+# The projection has two spellings there, of which the usual one is to be written.
+TO_OPEN_CLIP = NameTable(*open_clip({}).reversed().rows, Transpose("text_projection.weight", "text_projection"))
+
+
 def fused_clip(shapes: Shapes) -> NameTable:
     """OpenCLIP's tensors under transformers' names, as stable-diffusion.cpp and our first release write them."""
     return NameTable(
@@ -100,3 +105,7 @@ CLIP_VISION = Family(
     sdcpp=Support(sizes={(1280, 32)}),
     comfyui=Support(sizes={(1024, 24), (1280, 32), (1664, 48)}),
 )
+
+CLIP_L = Encoder("CLIP-L", "clip_l", "clip_l", 768, (CLIP, OPEN_CLIP))
+CLIP_H = Encoder("CLIP-H", "clip_l", "clip_h", 1024, (CLIP, OPEN_CLIP))
+CLIP_G = Encoder("CLIP-G", "clip_g", "clip_g", CLIP_G_WIDTH, (CLIP, OPEN_CLIP))

@@ -4,24 +4,25 @@ from collections.abc import Callable
 
 from convert.models.anatomy import Anatomy, Census, Expected, Names, Respellings, Shapes, biased, plain, under
 from convert.models.configuration import Configuration
-from convert.models.families.language_models import QWEN2, QWEN2_VL
-from convert.models.families.sd3 import SD3
-from convert.models.families.t5 import ANY_T5
-from convert.models.family import (
-    UNSUPPORTED,
-    Family,
-    Flag,
-    InputSize,
-    Loras,
-    LoraSign,
-    Role,
-    Sign,
-    Support,
+from convert.models.families.clip import CLIP_L
+from convert.models.families.language_models import (
+    MISTRAL_SMALL,
+    QWEN2,
+    QWEN2_VL,
+    QWEN3_2B,
+    QWEN3_4B,
+    QWEN3_8B,
+    QWEN25_7B,
 )
+from convert.models.families.sd3 import SD3
+from convert.models.families.t5 import ANY_T5, T5_XXL
+from convert.models.families.unet import CONTROLNET
+from convert.models.family import UNSUPPORTED, Family, Flag, InputSize, Loras, LoraSign, Role, Sign, Support, takes
 from convert.models.memory import MemoryUse
-from convert.models.name_table import Fuse, NameTable, Rename, Row, kept, within
+from convert.models.name_table import Fuse, NameTable, Rename, Row, Split, kept, within
 from convert.models.time_curve import Embedder, TimeFed, added, silu
 from convert.models.usual_names import ADDED_QKV, ATTENTION_QKV, FINAL_LAYER, GATED_MLP, embedder, feed_forward
+from convert.models.workflow import FLUX2_VAE, FLUX_VAE, Workflow
 from readers.tensors.dtypes import Array
 
 _ATTENTIONS = ("img_attn", "txt_attn")
@@ -29,6 +30,7 @@ _MLPS = ("img_mlp", "txt_mlp")
 _NORMS = plain("norm.query_norm", "norm.key_norm")
 _LAST = ("final_layer.linear", "final_layer.adaLN_modulation.1")
 SCALES = ((r"\.scale$", ".weight"),)
+NORMS_AS_SCALES = r"\.(query|key)_norm\.weight$", r".\1_norm.scale"
 
 
 def embedders(*names: str) -> Names:
@@ -101,6 +103,15 @@ def _radiance(found: Census) -> Expected:
     yield from _with_approximator(found)
 
 
+def _controlnet(found: Census) -> Expected:
+    blocks = found.blocks("double_blocks")
+    yield from biased("img_in", "txt_in", "pos_embed_input", *embedders("time_in", "vector_in"))
+    yield from found.all_or_none(*biased(*embedders("guidance_in")))
+    yield from under(blocks, *biased(*_double(), "img_mod.lin", "txt_mod.lin"), *under(_ATTENTIONS, *_NORMS))
+    yield from biased(*found.blocks("controlnet_blocks", len(blocks)))
+    yield from biased(*(f"input_hint_block.{number}" for number in range(0, 16, 2)))
+
+
 def _anatomy(expected: Callable[[Census], Expected], extras: Names = (), respellings: Respellings = ()) -> Anatomy:
     return Anatomy(expected, "txt_in.weight", r"double_blocks\.\d+", extras, respellings + SCALES)
 
@@ -156,6 +167,23 @@ def _flux1_table(shapes: Shapes) -> NameTable:
 def _longcat_table(shapes: Shapes) -> NameTable:
     time = embedder_rows("time_embed.timestep_embedder", "time_in")
     return NameTable(*time, *_INPUTS, *_FLUX1_BLOCKS, *_FLUX1_MODULATIONS, *FINAL_LAYER)
+
+
+def _ovis_table(shapes: Shapes) -> NameTable:
+    """diffusers has each gate in one matrix with its layer, as Ovis itself has only in the single blocks."""
+    gated = Split("net.0.proj", ("up_proj", "gate_proj")), Rename("net.2", "down_proj")
+    single = Fuse((*ATTENTION_QKV, "proj_mlp"), "linear1", shares=(1, 1, 1, 8)), Rename("proj_out", "linear2")
+    return NameTable(
+        *embedder_rows("timestep_embedder", "time_in"),
+        Rename("context_embedder_norm", "txt_norm"),
+        *_INPUTS,
+        *_JOINT_ATTENTION,
+        *within(*_DOUBLE, *within("ff", "img_mlp", *gated), *within("ff_context", "txt_mlp", *gated)),
+        *within(*_SINGLE, *single),
+        *_SINGLE_NORMS,
+        *_FLUX1_MODULATIONS,
+        *FINAL_LAYER,
+    )
 
 
 def _chroma_table(shapes: Shapes) -> NameTable:
@@ -230,12 +258,18 @@ _XLABS = tuple(
     for theirs, ours in _XLABS_LAYERS.items()
 )
 _SINGLE_BLOCKS = "single_transformer_blocks."
+_CHROMA = Workflow(
+    "chroma", (T5_XXL,), FLUX_VAE, (0, 3, 31), vae_prefix="first_stage_model.", encoder_prefix="cond_stage_model."
+)
 _HEADS_OF_128 = Support(head_width=128)
+_PLAIN_INPUT = takes("img_in.weight", 64)
+# ComfyUI saves every norm's values as a weight. stable-diffusion.cpp renames only those of the attention.
+_CHROMA_NORMS = r"^(distilled_guidance_layer\.norms\.\d+|nerf_\w+(\.\d+)?\.norm)\.weight$", r"\1.scale"
 
 FLUX1 = Family(
     "Flux 1",
     (
-        Sign("double_blocks.", without=("latent_in.", "condition_embedder.")),  # not Hunyuan 3D or JoyImage
+        Sign("double_blocks.", without=("latent_in.", "ip_adapter_proj_model.")),  # not Hunyuan 3D or an IP-Adapter
         Sign(_SINGLE_BLOCKS, "x_embedder.weight", "time_text_embed.text_embedder.", translation=_flux1_table),
         # A piece of one. Each look-alike has a timestep embedder of its own.
         Sign(_SINGLE_BLOCKS, "x_embedder.weight", without=("time", "t_"), translation=_flux1_table),
@@ -251,9 +285,10 @@ FLUX1 = Family(
         other_keys=_XLABS,
     ),
     label="flux",
+    workflows=(Workflow("flux", (CLIP_L, T5_XXL), FLUX_VAE),),
     configuration=Configuration({"axes_dims_rope": [16, 56, 56]}),
     is_found_without_label=True,
-    sdcpp=_HEADS_OF_128,
+    sdcpp=Support(head_width=128, limits=(takes("img_in.weight", 64, 128, 196, 384),)),
     comfyui=Support(head_width=128, reads_untranslated=True),
     needs=("vae", "clip_l", "t5xxl"),
     latent_channels=(16,),
@@ -291,9 +326,11 @@ LONGCAT = FLUX1.variant(
     ),
     memory=(MemoryUse(factor=2.5),),
     anatomy=_anatomy(_longcat),
+    workflows=(Workflow("longcat_image", (QWEN25_7B,), FLUX_VAE, (0, 16, 0)),),
     time_fed=(TimeFed(MODULATIONS, _longcat_curve),),
     sensitivities={},
-    comfyui=_HEADS_OF_128,
+    sdcpp=Support(head_width=128, limits=(_PLAIN_INPUT,)),
+    comfyui=Support(head_width=128, respellings=SCALES),
     needs=("vae", "llm"),
     encoders=(QWEN2, QWEN2_VL),
     flags=(),
@@ -306,11 +343,12 @@ CHROMA = FLUX1.variant(
     ),
     memory=(MemoryUse(factor=3.2),),
     anatomy=_anatomy(_chroma),
+    workflows=(_CHROMA,),
     time_fed=(),
     instead_of=(LONGCAT,),
     loras=Loras((LoraSign(r"^distilled_guidance_layer"),), "ChromaTransformer2DModel", _chroma_table, kohya_loads=True),
-    sdcpp=Support(widths={3072}),
-    comfyui=Support(widths={3072}),
+    sdcpp=Support(widths={3072}, limits=(_PLAIN_INPUT,), respellings=(_CHROMA_NORMS,)),
+    comfyui=Support(widths={3072}, limits=(_PLAIN_INPUT,)),
     needs=("vae", "t5xxl"),
     flags=(),
     unquantized=("distilled_guidance_layer.", "nerf_", "img_in_patch."),
@@ -322,6 +360,7 @@ RADIANCE = CHROMA.variant(
     memory=(MemoryUse(factor=0.044, pixel_stride=1),),
     anatomy=_anatomy(_radiance, extras=("__x0__", "__32x32__", "__sequential__")),
     needs=("t5xxl",),
+    workflows=(_CHROMA._replace(vae=None, since=(0, 3, 60)),),
 )
 FLUX2 = Family(
     "Flux 2",
@@ -332,6 +371,11 @@ FLUX2 = Family(
     _anatomy(_flux2),
     memory=(MemoryUse(factor=3.1 * 4, at_width=2604, pixel_stride=16),),
     instead_of=(CHROMA,),
+    workflows=(
+        Workflow("flux2", (QWEN3_4B,), FLUX2_VAE, (0, 9, 2), InputSize("txt_in.weight", 7680)),
+        Workflow("flux2", (QWEN3_8B,), FLUX2_VAE, (0, 9, 2), InputSize("txt_in.weight", 12288)),
+        Workflow("flux2", (MISTRAL_SMALL,), FLUX2_VAE, (0, 3, 72)),
+    ),
     configuration=Configuration({"axes_dims_rope": [32, 32, 32, 32], "rope_theta": 2000, "eps": 1e-6}),
     loras=Loras(
         (
@@ -343,7 +387,7 @@ FLUX2 = Family(
     ),
     label="flux",
     is_found_without_label=True,
-    sdcpp=_HEADS_OF_128,
+    sdcpp=Support(head_width=128, limits=(takes("img_in.weight", 128),)),
     comfyui=_HEADS_OF_128,
     latent_channels=(32,),
     unquantized=("single_stream_modulation.", "double_stream_modulation_"),
@@ -352,14 +396,33 @@ SEFI = FLUX2.variant(
     "SeFi",
     (Sign("dual_time_embed.semantic_embedder.linear_1.weight"),),
     anatomy=_anatomy(_sefi),
+    workflows=(),
     label=None,
+    sdcpp=Support(head_width=128, limits=(takes("img_in.weight", 144),)),
     comfyui=UNSUPPORTED,
 )
 OVIS = LONGCAT.variant(
     "Ovis-Image",
-    (Sign("double_blocks.0.img_mlp.gate_proj.weight"),),
+    (
+        Sign("double_blocks.0.img_mlp.gate_proj.weight"),
+        Sign(_SINGLE_BLOCKS, "context_embedder_norm.", "timestep_embedder.", translation=_ovis_table),
+    ),
     memory=FLUX1.memory,
     anatomy=_anatomy(_ovis, respellings=((r"^semantic_txt_norm\.", "txt_norm."),)),
     instead_of=(FLUX2,),
+    workflows=(Workflow("ovis", (QWEN3_2B,), FLUX_VAE, (0, 4, 0), encoder_prefix=None),),
+    sdcpp=Support(
+        head_width=128, limits=(_PLAIN_INPUT,), respellings=((r"^(semantic_)?txt_norm\.\w+$", "txt_norm.scale"),)
+    ),
+    comfyui=Support(head_width=128, respellings=((r"^semantic_txt_norm\.", "txt_norm."),)),
     encoders=(),
+)
+XLABS_CONTROLNET = Family(
+    "XLabs' Flux ControlNet",
+    (Sign("input_hint_block.", "double_blocks."),),
+    _anatomy(_controlnet),
+    kind="controlnet",
+    instead_of=(CONTROLNET,),
+    sdcpp=UNSUPPORTED,
+    comfyui=Support(head_width=128, respellings=(NORMS_AS_SCALES,)),
 )

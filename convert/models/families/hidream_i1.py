@@ -2,9 +2,13 @@
 
 from convert.models.anatomy import Anatomy, Census, Expected, biased, plain, under
 from convert.models.configuration import Configuration
-from convert.models.family import UNSUPPORTED, Family, Sign, Support
+from convert.models.families.clip import CLIP_G, CLIP_L
+from convert.models.families.language_models import LLAMA_8B
+from convert.models.families.t5 import T5_XXL
+from convert.models.family import UNSUPPORTED, Family, Sign, Support, takes
 from convert.models.time_curve import Embedder, TimeFed, added, silu
 from convert.models.usual_names import LAST, QKV, SWIGLU, TWO_LAYERS
+from convert.models.workflow import FLUX_VAE, Workflow
 from readers.tensors.dtypes import Array
 
 
@@ -31,9 +35,10 @@ HIDREAM_I1 = Family(
     (Sign("caption_projection.0.linear.weight", "double_stream_blocks.0.block.ff_i."),),
     Anatomy(_i1, "x_embedder.proj.bias", r"(double|single)_stream_blocks\.\d+"),
     label="hidream",
+    workflows=(Workflow(None, (CLIP_L, CLIP_G, T5_XXL, LLAMA_8B), FLUX_VAE, (0, 3, 29), encoder_prefix=None),),
     configuration=Configuration({"axes_dims_rope": [64, 32, 32], "num_activated_experts": 2}),
     sdcpp=UNSUPPORTED,
-    comfyui=Support(sizes={(2560, 48)}),
+    comfyui=Support(sizes={(2560, 48)}, limits=(takes("x_embedder.proj.weight", 64),)),
     needs=("vae", "clip_l", "clip_g", "t5xxl", "llm"),
     latent_channels=(16,),
     unquantized=("p_embedder.", "caption_projection."),

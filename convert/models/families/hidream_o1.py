@@ -4,6 +4,7 @@ from convert.models.anatomy import Anatomy, Census, Expected, biased, plain, und
 from convert.models.family import Family, Sign, Support
 from convert.models.memory import MemoryUse
 from convert.models.usual_names import GATED_MLP
+from convert.models.workflow import Workflow
 
 
 def _o1(found: Census) -> Expected:
@@ -26,6 +27,7 @@ HIDREAM_O1 = Family(
     sdcpp=Support(sizes={(4096, 36)}),
     comfyui=Support(sizes={(4096, 36)}),
     needs=(),
+    workflows=(Workflow(None, (), None, (0, 21, 1)),),
     unquantized=("t_embedder1.", "final_layer2."),
     keeps_prefix=True,
 )

@@ -1,10 +1,12 @@
-"""HunyuanVideo and its version 1.5, which both loaders run on Flux's modules."""
+"""HunyuanVideo, its version 1.5 and HunyuanImage 2.1, which the loaders run on Flux's modules."""
 
 from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, under
 from convert.models.configuration import Configuration
+from convert.models.families.clip import CLIP_L
 from convert.models.families.flux import (
     FLUX2,
     MODULATIONS,
+    NORMS_AS_SCALES,
     SCALES,
     SINGLE_PROJECTIONS,
     embedder_rows,
@@ -13,11 +15,14 @@ from convert.models.families.flux import (
     of_time,
     with_guidance,
 )
+from convert.models.families.language_models import LLAMA_8B, QWEN25_7B
+from convert.models.families.t5 import BYT5
 from convert.models.family import Family, Loras, LoraSign, Sign, Support
 from convert.models.memory import MemoryUse
-from convert.models.name_table import Fuse, NameTable, Rename, kept, within
+from convert.models.name_table import Fuse, NameTable, Rename, Row, kept, within
 from convert.models.time_curve import Embedder, TimeFed, added, silu
 from convert.models.usual_names import ADDED_QKV, ATTENTION_QKV, FINAL_LAYER, embedder, feed_forward
+from convert.models.workflow import HUNYUAN_VAE, Vae, Workflow
 from readers.tensors.dtypes import Array
 
 
@@ -71,13 +76,36 @@ _TEXT_REFINER = (
 )
 
 
+_GLYPHS = Rename("norm", "layernorm"), *(Rename(f"linear_{number}", f"fc{number}") for number in (1, 2, 3))
+
+
 def _table(shapes: Shapes) -> NameTable:
+    return _with_times("time_text_embed", *embedder_rows("time_text_embed.text_embedder", "vector_in"))
+
+
+def _table_1_5(shapes: Shapes) -> NameTable:
+    vision = Rename("norm_in", "0"), Rename("linear_1", "1"), Rename("linear_2", "3"), Rename("norm_out", "4")
+    return _with_times(
+        "time_embed",
+        *within("context_embedder_2", "byt5_in", *_GLYPHS),
+        *within("image_embedder", "vision_in.proj", *vision),
+        Rename("cond_type_embed", "cond_type_embedding"),
+    )
+
+
+def _image_table(shapes: Shapes) -> NameTable:
+    return _with_times("time_guidance_embed", *within("context_embedder_2", "byt5_in", *_GLYPHS))
+
+
+def _with_times(times: str, *own: Row) -> NameTable:
+    """`times` is diffusers' module for the embedders of scalars, which each of these models calls otherwise."""
     return NameTable(
+        *own,
         Rename("x_embedder.proj", "img_in.proj"),
         *within("context_embedder", "txt_in", *_TEXT_REFINER),
-        *embedder("time_text_embed.timestep_embedder", "time_in.mlp"),
-        *embedder("time_text_embed.guidance_embedder", "guidance_in.mlp"),
-        *embedder_rows("time_text_embed.text_embedder", "vector_in"),
+        *embedder(f"{times}.timestep_embedder", "time_in.mlp"),
+        *embedder(f"{times}.timestep_embedder_r", "time_r_in.mlp"),
+        *embedder(f"{times}.guidance_embedder", "guidance_in.mlp"),
         *within(
             "transformer_blocks.{}",
             "double_blocks.{}",
@@ -139,6 +167,7 @@ HUNYUAN_VIDEO = Family(
         once_loaded=_ONCE_LOADED,
     ),
     label="hyvid",
+    workflows=(Workflow("hunyuan_video", (CLIP_L, LLAMA_8B), HUNYUAN_VAE),),
     configuration=Configuration({"rope_theta": 256, "rope_axes_dim": [16, 56, 56], "qk_norm": "rms_norm"}),
     sdcpp=Support(refusal="of this family it has the text encoders and the VAE of HunyuanVideo 1.5 only"),
     comfyui=Support(head_width=128),
@@ -149,10 +178,29 @@ HUNYUAN_VIDEO = Family(
     time_fed=(TimeFed(MODULATIONS, _curve),),
     is_video=True,
 )
+HUNYUAN_IMAGE = HUNYUAN_VIDEO.variant(
+    "HunyuanImage 2.1",
+    (
+        Sign(_REFINER, "byt5_in.", "single_blocks."),
+        Sign(
+            "context_embedder.token_refiner.", "context_embedder_2.", "time_guidance_embed.", translation=_image_table
+        ),
+    ),
+    configuration=Configuration({"rope_theta": 256, "rope_axes_dim": [64, 64], "qk_norm": "rms_norm"}),
+    workflows=(Workflow("hunyuan_image", (QWEN25_7B, BYT5), Vae("HunyuanImage 2.1's VAE", 64), (0, 3, 58)),),
+    needs=("vae", "llm", "t5xxl"),
+    memory=(MemoryUse(factor=8.7, pixels=(2048, 2048), pixel_stride=32),),
+    is_video=False,
+)
 HUNYUAN_VIDEO_1_5 = HUNYUAN_VIDEO.variant(
     "HunyuanVideo 1.5",
-    (Sign(_REFINER, "byt5_in.", "cond_type_embedding."),),
+    (
+        Sign(_REFINER, "byt5_in.", "cond_type_embedding."),
+        Sign("context_embedder.token_refiner.", "cond_type_embed.", "time_embed.", translation=_table_1_5),
+    ),
+    instead_of=(HUNYUAN_IMAGE,),
     memory=(MemoryUse(factor=4, pixels=(848, 480), frames=73, pixel_stride=16),),
-    sdcpp=Support(head_width=128),
+    sdcpp=Support(widths={2048}, respellings=(NORMS_AS_SCALES,)),
     needs=("vae", "llm", "t5xxl"),
+    workflows=(Workflow("hunyuan_video_15", (QWEN25_7B, BYT5), Vae("HunyuanVideo 1.5's VAE", 32), (0, 3, 72)),),
 )

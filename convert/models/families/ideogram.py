@@ -4,10 +4,12 @@ import numpy as np
 
 from convert.models.anatomy import Anatomy, Census, Expected, biased, plain, under
 from convert.models.configuration import Configuration
-from convert.models.family import Family, Flag, Sign, Support
+from convert.models.families.language_models import QWEN3_VL_8B
+from convert.models.family import Family, Flag, Sign, Support, takes
 from convert.models.memory import MemoryUse
 from convert.models.time_curve import Embedder, TimeFed, frequencies, silu, waves
 from convert.models.usual_names import SANDWICH
+from convert.models.workflow import FLUX2_VAE, Workflow
 from readers.tensors.dtypes import Array
 
 
@@ -25,14 +27,17 @@ def _curve(model: Embedder) -> Array:
     return silu(model.linear("adaln_proj", model.mlp(layers, np.vstack([sines, cosines]))))
 
 
+_CHANNELS = takes("input_proj.weight", 128)
+
 IDEOGRAM = Family(
     "Ideogram 4",
     (Sign("embed_image_indicator.weight"),),
     Anatomy(_ideogram, "input_proj.bias", r"layers\.\d+"),
+    sdcpp=Support(widths={4608}, limits=(_CHANNELS,), reads_row_scales=True),
     memory=(MemoryUse(factor=11.6, pixel_stride=16),),
-    sdcpp=Support(widths={4608}),
-    comfyui=Support(widths={4608}),
+    comfyui=Support(widths={4608}, limits=(_CHANNELS,)),
     latent_channels=(32,),
+    workflows=(Workflow("ideogram4", (QWEN3_VL_8B,), FLUX2_VAE, (0, 24, 0)),),
     configuration=Configuration({"rope_theta": 5_000_000, "mrope_section": [24, 20, 20], "norm_eps": 1e-5}),
     flags=(Flag("--uncond-diffusion-model UNCOND_MODEL"),),
     unquantized=("^input_proj.", "llm_cond_proj.", "^adaln_proj.", "embed_image_indicator."),

@@ -2,11 +2,13 @@
 
 from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, plain, under
 from convert.models.configuration import Configuration
+from convert.models.families.language_models import QWEN3_VL_4B
 from convert.models.families.qwen_image import QWEN_IMAGE
-from convert.models.family import Family, Loras, LoraSign, Sign
+from convert.models.family import Family, Loras, LoraSign, Sign, Support, takes
 from convert.models.memory import MemoryUse
 from convert.models.name_table import NameTable, Rename, Reshape, within
 from convert.models.usual_names import embedder
+from convert.models.workflow import QWEN_IMAGE_VAE, Workflow
 
 
 def _krea(found: Census) -> Expected:
@@ -59,7 +61,9 @@ KREA = Family(
     (Sign("txtfusion.projector.weight"), Sign("text_fusion.projector.weight", translation=_table)),
     Anatomy(_krea, "first.bias", r"blocks\.\d+"),
     instead_of=(QWEN_IMAGE,),  # whose LoRAs are told by having 20 or more of diffusers' blocks
+    workflows=(Workflow("krea2", (QWEN3_VL_4B,), QWEN_IMAGE_VAE, (0, 26, 0)),),
     configuration=Configuration({"axes_dims_rope": [32, 48, 48], "rope_theta": 1000, "norm_eps": 1e-5}),
+    comfyui=Support(limits=(takes("first.weight", 64),)),
     loras=Loras(_LORA_SIGNS, "Krea2Transformer2DModel", _table),
     memory=(MemoryUse(factor=2.2),),
     unquantized=("^first.", "^last.", "^tmlp.", "^tproj.", "^txtmlp.", "time_mod_proj.", "projector."),

@@ -5,6 +5,7 @@ from convert.models.family import Family, InputSize, Sign, Support
 from convert.models.name_table import NameTable, Rename, kept, within
 from convert.models.parts import SENTENCEPIECE, TEKKEN, TOKENIZERS
 from convert.models.usual_names import GATED_MLP, QKV_PROJ
+from convert.models.workflow import Encoder
 
 _QK_NORMS = plain("self_attn.q_norm", "self_attn.k_norm")
 _GEMMA_NORMS = plain("pre_feedforward_layernorm", "post_feedforward_layernorm")
@@ -156,3 +157,19 @@ GEMMA3 = GEMMA2.variant(
     sdcpp=Support(sizes={(3840, 48)}, only_llama_cpp=_SHIFTED_NORMS),
     comfyui=Support(sizes={(2560, 34), (3840, 48)}),
 )
+
+LLAMA_8B = Encoder("Llama 3 8B", "llm", "llama", 4096, (LLAMA,))
+MINISTRAL_3B = Encoder("Ministral 3B", "llm", "ministral3_3b", 3072, (MINISTRAL,))
+MISTRAL_SMALL = Encoder("Mistral Small", "llm", "mistral3_24b", 5120, (MISTRAL,))
+QWEN25_3B = Encoder("Qwen2.5-VL 3B", "llm", "qwen25_3b", 2048, (QWEN2_VL, QWEN2))
+QWEN25_7B = Encoder("Qwen2.5-VL 7B", "llm", "qwen25_7b", 3584, (QWEN2_VL, QWEN2))
+QWEN3_06B = Encoder("Qwen3 0.6B", "llm", "qwen3_06b", 1024, (QWEN3,))
+QWEN3_2B = Encoder("Ovis 2.5's Qwen3 2B", "llm", "qwen3_2b", 2048, (QWEN3,))
+QWEN3_4B = Encoder("Qwen3 4B", "llm", "qwen3_4b", 2560, (QWEN3,))
+QWEN3_8B = Encoder("Qwen3 8B", "llm", "qwen3_8b", 4096, (QWEN3,))
+QWEN3_VL_4B = Encoder("Qwen3-VL 4B", "llm", "qwen3vl_4b", 2560, (QWEN3_VL,))
+QWEN3_VL_8B = Encoder("Qwen3-VL 8B", "llm", "qwen3vl_8b", 4096, (QWEN3_VL,))
+QWEN3_VL_32B = Encoder("Qwen3-VL 32B", "llm", "qwen3vl_32b", 5120, (QWEN3_VL,))
+GEMMA2_2B = Encoder("Gemma 2 2B", "llm", "gemma2_2b", 2304, (GEMMA2,))
+GEMMA3_12B = Encoder("Gemma 3 12B", "llm", "gemma3_12b", 3840, (GEMMA3,))
+GPT_OSS = Encoder("gpt-oss 20B", "llm", "gpt_oss", 2880)

@@ -4,18 +4,13 @@ import math
 
 from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, plain, under
 from convert.models.configuration import Configuration
-from convert.models.families.language_models import QWEN3
-from convert.models.family import UNSUPPORTED, Family, InputSize, Loras, LoraSign, Sign, Support
+from convert.models.families.language_models import GEMMA2_2B, QWEN3, QWEN3_4B
+from convert.models.family import UNSUPPORTED, Family, InputSize, Loras, LoraSign, Sign, Support, takes
 from convert.models.memory import MemoryUse
 from convert.models.name_table import Fuse, NameTable, Rename, Row, kept, within
 from convert.models.time_curve import Embedder, TimeFed, silu
-from convert.models.usual_names import (
-    LAST,
-    SANDWICH,
-    TIME_MLP,
-    TIMESTEP,
-    embedder,
-)
+from convert.models.usual_names import LAST, SANDWICH, TIME_MLP, TIMESTEP, embedder
+from convert.models.workflow import FLUX_VAE, Workflow
 from readers.tensors.dtypes import Array
 
 
@@ -101,6 +96,7 @@ def _lumina_curve(model: Embedder) -> Array:
     return silu(model.of_scalar(TIME_MLP, 1 - model.sigma))
 
 
+_CHANNELS = takes("x_embedder.weight", 64)
 _CAPTION = "cap_embedder.1.weight"
 
 Z_IMAGE = Family(
@@ -110,9 +106,10 @@ Z_IMAGE = Family(
     memory=(MemoryUse(factor=2.8),),
     loras=Loras((LoraSign(r"^layers_\d+_attention_(to_[qkv]|qkv)$"),), "ZImageTransformer2DModel", _z_image_table),
     label="lumina2",
+    workflows=(Workflow("lumina2", (QWEN3_4B,), FLUX_VAE, (0, 3, 74)),),
     configuration=Configuration({"rope_theta": 256, "t_scale": 1000, "axes_dims": [32, 48, 48], "norm_eps": 1e-5}),
     sdcpp=Support(head_width=128),
-    comfyui=Support(widths={3840}, reads_untranslated=True),
+    comfyui=Support(widths={3840}, limits=(_CHANNELS,), reads_untranslated=True),
     latent_channels=(16,),
     encoders=(QWEN3,),
     unquantized=("cap_embedder.", "context_refiner.", "noise_refiner."),
@@ -133,8 +130,9 @@ LUMINA2 = Z_IMAGE.variant(
     anatomy=Anatomy(_lumina, "x_embedder.bias", r"layers\.\d+", ("norm_final",)),
     loras=Loras((LoraSign(r"^layers_\d+_(attn_to_|attention_)", (2304,)),), "Lumina2Transformer2DModel", _lumina_table),
     sdcpp=UNSUPPORTED,
+    workflows=(Workflow("lumina2", (GEMMA2_2B,), FLUX_VAE),),
     configuration=Configuration({"axes_dim_rope": [32, 32, 32], "num_attention_heads": 24, "norm_eps": 1e-5}),
-    comfyui=Support(widths={2304}),
+    comfyui=Support(widths={2304}, limits=(_CHANNELS,)),
     encoders=(),
     time_fed=(TimeFed(r"((layers|noise_refiner)\.\d+|final_layer)\.adaLN_modulation\.1", _lumina_curve),),
 )

@@ -1,9 +1,11 @@
 """MiniMax-H3, for video with audio."""
 
 from convert.models.anatomy import Anatomy, Census, Expected, biased, plain, under
-from convert.models.family import UNSUPPORTED, Family, Flag, Sign
+from convert.models.families.language_models import QWEN3_VL_32B
+from convert.models.family import Family, Flag, Sign, Support, takes
 from convert.models.memory import MemoryUse
 from convert.models.time_curve import Embedder, TimeFed, silu
+from convert.models.workflow import Vae, Workflow
 from readers.tensors.dtypes import Array
 
 
@@ -23,13 +25,17 @@ def _curve(model: Embedder) -> Array:
     return silu(model.of_scalar(under("time_embedder", "proj_in", "proj_out"), 1 - model.sigma))
 
 
+_SUPPORT = Support(limits=(takes("video_patch_proj.weight", 96),))
+
 MINIMAX = Family(
     "MiniMax-H3",
     (Sign("video_patch_proj.weight", "audio_patch_proj.weight"),),
     Anatomy(_minimax, "video_patch_proj.bias", r"blocks\.\d+", ("time_embedder",)),
+    workflows=(Workflow("minimax", (QWEN3_VL_32B,), Vae("MiniMax-H3's VAEs for video and audio", 24), (0, 30, 0)),),
     # Its latent is packed with the sound, so ComfyUI counts each of its 24 channels.
     memory=(MemoryUse(factor=0.114 * 24, pixels=(1344, 768), frames=124, pixel_stride=16, frame_stride=3),),
-    comfyui=UNSUPPORTED,
+    sdcpp=_SUPPORT,
+    comfyui=_SUPPORT,
     flags=(Flag("--audio-vae AUDIO_VAE"),),
     unquantized=("_patch_proj.", "condition_proj.", "time_embedder."),
     time_fed=(TimeFed(r"(blocks\.\d+|final_layer)\.adaln_proj\.linear", _curve),),

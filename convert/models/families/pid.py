@@ -1,10 +1,12 @@
 """PiD, a diffusion model on pixels that is given another model's latents."""
 
 from convert.models.anatomy import Anatomy, Census, Expected, biased, plain, under
+from convert.models.families.language_models import GEMMA2_2B
 from convert.models.family import Family, Flag, Sign, Support
 from convert.models.memory import MemoryUse
 from convert.models.time_curve import Embedder, TimeFed, silu
 from convert.models.usual_names import SWIGLU, TIME_MLP, TIMESTEP
+from convert.models.workflow import Workflow
 from readers.tensors.dtypes import Array
 
 
@@ -25,6 +27,12 @@ def _pid(found: Census) -> Expected:
     yield from under(found.blocks("net.pixel_blocks"), *block)
 
 
+def _one_modulation(found: Census) -> str | None:
+    if found.has("net.pixel_blocks.0.adaLN_modulation_msa."):
+        return "it does not join the modulations that ComfyUI saves in two parts; convert the original checkpoint"
+    return None
+
+
 def _curve(model: Embedder) -> Array:
     return silu(model.of_scalar(under("net", *TIME_MLP), 1000 * model.sigma, period=10))
 
@@ -34,7 +42,8 @@ PID = Family(
     (Sign("net.lq_proj.latent_proj.0.weight"),),
     Anatomy(_pid, "net.s_embedder.proj.bias", r"net\.patch_blocks\.\d+"),
     memory=(MemoryUse(factor=0.04, pixels=(2048, 2048), pixel_stride=1),),
-    sdcpp=Support(widths={1536}),
+    sdcpp=Support(widths={1536}, limits=(_one_modulation,)),
+    workflows=(Workflow("pixeldit", (GEMMA2_2B,), None, (0, 23, 0)),),
     comfyui=Support(sizes={(1536, 14)}),
     flags=(Flag("--vae-format VAE_FORMAT -r IMAGE"),),
     unquantized=("_embedder.", "lq_proj."),

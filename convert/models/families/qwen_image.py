@@ -6,11 +6,12 @@ import numpy as np
 
 from convert.models.anatomy import Anatomy, Census, Expected, Names, biased, plain, under
 from convert.models.configuration import Config, Configuration, Marker
-from convert.models.families.language_models import QWEN2, QWEN2_VL
-from convert.models.family import Family, InputSize, Loras, LoraSign, Sign, Support
+from convert.models.families.language_models import GPT_OSS, QWEN2, QWEN2_VL, QWEN3_VL_4B, QWEN25_7B
+from convert.models.family import Family, InputSize, Loras, LoraSign, Sign, Support, takes
 from convert.models.memory import MemoryUse
 from convert.models.time_curve import Embedder, TimeFed, added, frequencies, silu, waves
 from convert.models.usual_names import QKV, SWIGLU, TWO_LAYERS
+from convert.models.workflow import FLUX2_VAE, QWEN_IMAGE_VAE, Vae, Workflow
 from readers.tensors.dtypes import Array
 
 _TIME = under("time_text_embed.timestep_embedder", *TWO_LAYERS)
@@ -56,6 +57,7 @@ def _markers(config: Config) -> Iterator[Marker]:
 
 
 _TIME_FED = r"transformer_blocks\.\d+\.(img|txt)_mod\.1|norm_out\.linear"
+_MAGE_CHANNELS = takes("img_in.weight", 128)
 _MODULATION = "transformer_blocks.0.img_mod.1.weight"
 
 QWEN_IMAGE = Family(
@@ -67,27 +69,35 @@ QWEN_IMAGE = Family(
         # Flux 1 is as wide, and has 19 of these blocks.
         (LoraSign(r"^transformer_blocks_(\d+_(img|txt)_m|[2-5]\d_attn_)"),),
         "QwenImageTransformer2DModel",
-        words=("img_mlp", "txt_mlp", "img_mod", "txt_mod", "img_in", "txt_in"),
     ),
     label="qwen_image",
+    workflows=(Workflow("qwen_image", (QWEN25_7B,), QWEN_IMAGE_VAE, (0, 3, 49)),),
     configuration=Configuration({"axes_dims_rope": [16, 56, 56]}, _markers),
     is_found_without_label=False,
-    sdcpp=Support(widths={3072}),
+    sdcpp=Support(widths={3072}, limits=(takes("img_in.weight", 64),)),
     comfyui=Support(widths={3072}),
     latent_channels=(16,),
     encoders=(QWEN2, QWEN2_VL),
     outer_blocks=("^transformer_blocks.0.", "^transformer_blocks.59."),
     time_fed=(TimeFed(_TIME_FED, _curve),),
 )
-LAYERED = QWEN_IMAGE.variant("Qwen-Image Layered", (Sign(_MODULATION, "time_text_embed.addition_t_embedding."),))
+LAYERED = QWEN_IMAGE.variant(
+    "Qwen-Image Layered",
+    (Sign(_MODULATION, "time_text_embed.addition_t_embedding."),),
+    workflows=(Workflow("qwen_image", (QWEN25_7B,), Vae("Qwen-Image Layered's VAE", 16), (0, 8, 0)),),
+)
 MAGE_FLOW = Family(
     "Mage-Flow",
-    (Sign(_MODULATION, input_size=InputSize("img_in.weight", 128)),),
+    (
+        Sign(_MODULATION, input_size=InputSize("img_in.weight", 128)),  # as stable-diffusion.cpp tells it
+        Sign(_MODULATION, "txt_norm.weight", input_size=InputSize("txt_in.weight", 2560)),  # and ComfyUI
+    ),
     QWEN_IMAGE.anatomy,
     memory=(MemoryUse(factor=6.5, pixel_stride=16),),
     instead_of=(LAYERED,),
-    sdcpp=Support(sizes={(3072, 12)}),
-    comfyui=Support(widths={3072}),
+    workflows=(Workflow("mage", (QWEN3_VL_4B,), Vae("Mage-Flow's VAE", 128), (0, 29, 0)),),
+    sdcpp=Support(sizes={(3072, 12)}, limits=(_MAGE_CHANNELS,)),
+    comfyui=Support(widths={3072}, limits=(_MAGE_CHANNELS,)),
     outer_blocks=("^transformer_blocks.0.", "^transformer_blocks.11."),
     time_fed=(TimeFed(_TIME_FED, _mage_curve),),
 )
@@ -97,5 +107,6 @@ LENS = Family(
     Anatomy(_lens, "img_in.bias", r"transformer_blocks\.\d+"),
     memory=(MemoryUse(factor=4, pixel_stride=16),),
     instead_of=(MAGE_FLOW,),
+    workflows=(Workflow("lens", (GPT_OSS,), FLUX2_VAE, (0, 23, 0), encoder_prefix=None),),
     time_fed=QWEN_IMAGE.time_fed,
 )

@@ -2,14 +2,15 @@
 
 from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, plain, under
 from convert.models.configuration import Configuration
+from convert.models.families.clip import CLIP_G, CLIP_L
 from convert.models.families.qwen_image import QWEN_IMAGE
-from convert.models.families.t5 import ANY_T5
-from convert.models.family import Family, Loras, LoraSign, Sign, Support
+from convert.models.families.t5 import ANY_T5, T5_XXL
+from convert.models.family import Family, Loras, LoraSign, Sign, Support, takes
 from convert.models.memory import MemoryUse
 from convert.models.name_table import Fuse, NameTable, Rename, Row, Swap, kept, within
-from convert.models.parts import ENCODER_PREFIXES
 from convert.models.time_curve import Embedder, TimeFed, added, silu
 from convert.models.usual_names import ADDED_QKV, FINAL_LAYER, LAST, TIME_MLP, TIMESTEP, embedder, feed_forward, numbers
+from convert.models.workflow import SD3_VAE, Workflow
 from readers.tensors.dtypes import Array
 
 
@@ -108,12 +109,14 @@ SD3 = Family(
         kohya_loads=True,
     ),
     label="sd3",
+    workflows=(
+        Workflow(None, (CLIP_L, CLIP_G, T5_XXL), SD3_VAE, vae_prefix="first_stage_model.", runs_with_any_encoder=True),
+    ),
     configuration=Configuration({"attention_head_dim": 64}),
-    sdcpp=Support(sizes=_SIZES),
-    comfyui=Support(sizes=_SIZES, reads_untranslated=True),
+    sdcpp=Support(sizes={(width, depth) for width, depth in _SIZES if depth >= 24}),
+    comfyui=Support(sizes=_SIZES, limits=(takes("x_embedder.proj.weight", 16),), reads_untranslated=True),
     needs=("vae", "clip_l", "clip_g", "t5xxl"),
     latent_channels=(16,),
     encoders=ANY_T5,
     time_fed=(TimeFed(r"(joint_blocks\.\d+\.(x|context)_block|final_layer)\.adaLN_modulation\.1", _curve),),
-    checkpoint_prefixes=("first_stage_model.", *ENCODER_PREFIXES),
 )

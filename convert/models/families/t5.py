@@ -4,6 +4,7 @@ from convert.models.anatomy import Anatomy, Census, Expected, Shapes, plain, und
 from convert.models.family import Family, InputSize, Sign, Support
 from convert.models.name_table import NameTable, Rename, kept, within
 from convert.models.parts import SENTENCEPIECE, TOKENIZERS
+from convert.models.workflow import Encoder
 
 
 def _t5(found: Census) -> Expected:
@@ -103,3 +104,9 @@ UNGATED_T5 = T5.variant(
     comfyui=UNGATED_ENCODER.comfyui,
 )
 ANY_T5 = (UNGATED_T5, T5, UNGATED_ENCODER, T5_ENCODER)
+
+T5_XXL = Encoder("T5-XXL", "t5xxl", "t5xxl", 4096, (T5_ENCODER, T5))
+OLD_T5_XXL = Encoder("the old T5-XXL", "t5xxl", "t5xxl", 1024, (UNGATED_ENCODER, UNGATED_T5))
+UMT5_XXL = Encoder("UMT5-XXL", "t5xxl", "umt5xxl", 4096, (UMT5,))
+PILE_T5_XL = Encoder("Pile-T5-XL", "t5xxl", "pile_t5xl", 2048, (PILE_T5,))
+BYT5 = Encoder("Glyph-ByT5", "t5xxl", "byt5_small", 1472, (T5_ENCODER, T5))

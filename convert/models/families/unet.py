@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, plain, under
+from convert.models.anatomy import Anatomy, Census, Expected, Names, Shapes, biased, plain, under
 from convert.models.configuration import SCHEDULER, AnyOf, Config, Configuration, Marker
+from convert.models.families.clip import CLIP_G, CLIP_H, CLIP_L
 from convert.models.family import UNSUPPORTED, Family, Flag, InputSize, Loras, LoraSign, Sign, Support
 from convert.models.memory import MemoryUse
 from convert.models.name_table import NameTable, Rename, Row, kept, within
 from convert.models.time_curve import Embedder, TimeFed, added, frequencies, silu, waves
 from convert.models.usual_names import embedder, numbers
+from convert.models.workflow import SD_VAE, SDXL_VAE, Encoder, Vae, Workflow
 from readers.tensors.dtypes import Array
 
 _RESIDUAL = biased("in_layers.0", "in_layers.2", "emb_layers.1", "out_layers.0", "out_layers.3")
@@ -84,8 +86,9 @@ def _depth(shapes: Shapes) -> _Depth:
     down = [last + 1 for last in numbers(r"down_blocks\.\d+\.resnets\.(\d+)", shapes)]
     up = numbers(r"up_blocks\.\d+\.resnets\.(\d+)", shapes)
     first_downsampler = min(numbers(r"input_blocks\.(\d+)\.0\.op\.", shapes), default=0)
-    # Distilled UNets with fewer layers keep the numbers of the two that they were cut from.
-    layers = min(max([2, *down, *up, first_downsampler - 1]), _MOST)
+    # A distilled SD 1 or 2 keeps the numbers of the two layers that it was cut from. KOALA, an SDXL, does not.
+    is_whole_xl = "add_embedding.linear_1.bias" in shapes or "label_emb.0.0.bias" in shapes
+    layers = min(max([1 if is_whole_xl else 2, *down, *up, first_downsampler - 1]), _MOST)
     levels = numbers(r"(?:down|up)_blocks\.(\d+)\.", shapes)
     levels += [block // (layers + 1) for block in numbers(r"(?:in|out)put_blocks\.(\d+)\.", shapes)]
     attending = numbers(r"up_blocks\.(\d+)\.attentions", shapes)
@@ -213,6 +216,16 @@ def _loras_for_text(*widths: int, unless: tuple[int, ...] = ()) -> Loras:
     return _loras(LoraSign(r"(down|up|mid|input|output|middle)_block.*_attn2_to_[kv]$", widths, unless))
 
 
+def _two_layers(found: Census) -> str | None:
+    return "it builds no SDXL with one layer a level, as KOALA has" if found.has("input_blocks.2.0.op.") else None
+
+
+def _workflow(clip_type: str, vae: Vae, prefixes: Mapping[Encoder, Names]) -> Workflow:
+    by_part = {encoder.part: own for encoder, own in prefixes.items()}
+    return Workflow(clip_type, tuple(prefixes), vae, vae_prefix="first_stage_model.", own_prefixes=by_part)
+
+
+_FIRST_OPEN_CLIP = "conditioner.embedders.0.model."
 # No model is called this, but a LoRA without cross-attention does not show its version.
 _ANY_VERSION = Family(
     "an SD UNet",
@@ -232,12 +245,12 @@ SD1 = _ANY_VERSION.variant(
     time_fed=(TimeFed(_STAGE + r"\.emb_layers\.1", _curve),),
     sensitivities={r".*\.attn2\.": 0.043},
     label="sd1",
+    workflows=(_workflow("stable_diffusion", SD_VAE, {CLIP_L: ("cond_stage_model.transformer.",)}),),
     configuration=_configuration(8),
     sdcpp=_SD_SUPPORT,
     comfyui=_SD_SUPPORT,
     needs=("vae", "clip_l"),
     text_size=InputSize(_CROSS_KEYS, 768),
-    checkpoint_prefixes=("first_stage_model.", "cond_stage_model.transformer."),
     flags=(Flag("-i IMAGE --mask MASK", Sign(input_size=InputSize("input_blocks.0.0.weight", 9))),),
 )
 _SD2_TEXT = InputSize(_CROSS_KEYS, 1024)
@@ -247,11 +260,12 @@ SD2 = SD1.variant(
     memory=(MemoryUse(factor=1, pixels=(768, 768)),),
     loras=_loras_for_text(1024, unless=(768,)),
     text_size=_SD2_TEXT,
+    workflows=(_workflow("stable_diffusion", SD_VAE, {CLIP_H: ("cond_stage_model.model.", _FIRST_OPEN_CLIP)}),),
     configuration=_configuration([5, 10, 20, 20])._replace(is_guessed=True),
     clip_l_width=1024,
-    checkpoint_prefixes=("first_stage_model.", "cond_stage_model.model.", "conditioner.embedders.0.model."),
 )
-_XL, _REFINER = (320, 70), (384, 44)
+_XL = {(320, 70), (320, 34), (320, 15)}  # with SSD-1B and Vega
+_KOALA, _REFINER = {(320, 21), (320, 24), (320, 30)}, {(384, 44)}
 SDXL = SD1.variant(
     "SDXL",
     (
@@ -263,15 +277,21 @@ SDXL = SD1.variant(
     instead_of=(SD2,),
     loras=_loras_for_text(2048, 1280, unless=(768, 1024)),  # in the earlier ones, a motion module is 1280 wide too
     label="sdxl",
+    workflows=(
+        _workflow("stable_diffusion", SDXL_VAE, {CLIP_G: (_FIRST_OPEN_CLIP,)})._replace(
+            when=InputSize(_CROSS_KEYS, 1280)
+        ),
+        _workflow(
+            "sdxl",
+            SDXL_VAE,
+            {CLIP_L: ("conditioner.embedders.0.transformer.",), CLIP_G: ("conditioner.embedders.1.model.",)},
+        ),
+    ),
     configuration=_configuration([5, 10, 20], [6, 12, 24, 24]),
-    sdcpp=Support(sizes={_XL}, may_build_others=True, reads_untranslated=True),
-    comfyui=Support(sizes={_XL, _REFINER}, may_build_others=True, reads_untranslated=True),
+    sdcpp=Support(sizes=_XL, limits=(_two_layers,), may_build_others=True, reads_untranslated=True),
+    comfyui=Support(sizes=_XL | _KOALA | _REFINER, may_build_others=True, reads_untranslated=True),
     needs=("vae", "clip_l", "clip_g"),
     text_size=None,
-    checkpoint_prefixes=(
-        *("first_stage_model.", "conditioner.embedders.0.transformer."),
-        *("conditioner.embedders.0.model.", "conditioner.embedders.1.model."),
-    ),
     has_sampling_markers=True,
 )
 SVD = _ANY_VERSION.variant(

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, plain, under
 from convert.models.configuration import Configuration
-from convert.models.families.t5 import UMT5
-from convert.models.family import Family, Flag, InputSize, Loras, LoraSign, Sign, Support
+from convert.models.families.t5 import UMT5, UMT5_XXL
+from convert.models.family import Family, Flag, InputSize, Loras, LoraSign, Sign, Support, takes
 from convert.models.memory import MemoryUse
 from convert.models.name_table import Fuse, NameTable, Rename, Reshape, Row, kept, within
 from convert.models.usual_names import embedder, feed_forward
+from convert.models.workflow import WAN_2_1_VAE, Vae, Workflow
 
 _WAN_BLOCK = (
     *under(("self_attn", "cross_attn"), *biased("q", "k", "v", "o"), *plain("norm_q", "norm_k")),
@@ -104,6 +105,19 @@ def _table(shapes: Shapes) -> NameTable:
     )
 
 
+def _channels(found: Census) -> str | None:
+    """stable-diffusion.cpp has a few whole models written into it. Fun Control and its like have more inputs."""
+    (width,) = found.shapes.get("patch_embedding.bias", ())[:1] or (0,)
+    without_images = {3072: (48,), 5120: (16, 36)}.get(width, (16,))
+    return takes("patch_embedding.weight", *((36,) if found.has("img_emb.") else without_images))(found)
+
+
+def _channels_with_images(found: Census) -> str | None:
+    """ComfyUI tells the variants that have modules of their own by those, and the others by their inputs."""
+    has_own_modules = any(map(found.has, ("control_adapter.", "patch_embedding_", "face_adapter.", "vace_", "audio_")))
+    return takes("patch_embedding.weight", 36, 48)(found) if found.has("img_emb.") and not has_own_modules else None
+
+
 _KEY_NORM = "blocks.0.cross_attn.norm_k.weight"
 _LORA_SIGN = LoraSign(r"^(vace_)?blocks_\d+_((self|cross)_attn_[qkvo]|attn[12]_to_\w+)$")
 _LIGHTX2V = ((r"(\.modulation)?\.diff_m\Z", ".modulation.diff"),)
@@ -124,9 +138,13 @@ WAN = Family(
     ),
     loras=Loras((_LORA_SIGN,), "WanTransformer3DModel", _table, other_keys=_LIGHTX2V),
     label="wan",
+    workflows=(
+        Workflow("wan", (UMT5_XXL,), Vae("Wan 2.2's VAE", 48), (0, 3, 47), InputSize("head.head.weight", 3072)),
+        Workflow("wan", (UMT5_XXL,), WAN_2_1_VAE),
+    ),
     configuration=Configuration({"attention_head_dim": 128, "patch_size": [1, 2, 2], "eps": 1e-6}),
-    sdcpp=Support(sizes={(1536, 30), (3072, 30), (5120, 40)}),
-    comfyui=Support(head_width=128),
+    sdcpp=Support(sizes={(1536, 30), (3072, 30), (5120, 40)}, limits=(_channels,)),
+    comfyui=Support(head_width=128, limits=(_channels_with_images,)),
     needs=("vae", "t5xxl"),
     latent_channels=(16, 48),
     encoders=(UMT5,),
@@ -152,11 +170,13 @@ WAN = Family(
 S2V = WAN.variant(
     "Wan S2V",
     (Sign(_KEY_NORM, "casual_audio_encoder."),),
+    workflows=(Workflow("wan", (UMT5_XXL,), WAN_2_1_VAE, (0, 3, 54)),),
     anatomy=_anatomy("casual_audio_encoder", "audio_injector", "cond_encoder", "frame_packer", "trainable_cond_mask"),
     sdcpp=Support(refusal="it has Wan without this variant's modules"),
 )
 ANIMATE = S2V.variant(
     "Wan Animate",
     (Sign(_KEY_NORM, "face_adapter."),),
+    workflows=(Workflow("wan", (UMT5_XXL,), WAN_2_1_VAE, (0, 3, 60)),),
     anatomy=_anatomy("face_adapter", "face_encoder", "motion_encoder", "pose_patch_embedding"),
 )

@@ -127,6 +127,11 @@ def test_text_encoders_with_q_k_and_v_in_one_tensor():
         torch.testing.assert_close(converted(saved(weights), lora=lora), expected)
 
 
+def expected_verdicts(pairs):
+    """stable-diffusion.cpp finds a UNet's time embedding under no name."""
+    return ["no" if "time_embedding.linear_1" in pairs else "yes", "yes"]
+
+
 def as_a_loader_applies(lora, weights):
     """By the original names and the alpha tensors alone. Every key must find its weight."""
     tensors = load_file(lora)
@@ -151,7 +156,7 @@ def test_a_respelled_lora_does_the_same_to_the_original(family, spelling, wanted
         weights |= {f"{attention}.to_{name}.weight": seeded(4, 4) for name in "qkv"}
     lora = SPELLINGS[spelling](pairs := factors(weights, wanted))
     report = convert.convert(lora, "ready.safetensors", target="sd.cpp", verify=True)
-    assert {entry.verdict for entry in report.loads_in} == {"yes"}
+    assert [entry.verdict for entry in report.loads_in] == expected_verdicts(pairs)
     found = as_a_loader_applies("ready.safetensors", original(weights))
     torch.testing.assert_close(found, original(by_hand(weights, pairs)))
 
@@ -165,7 +170,7 @@ def test_a_lora_on_any_few_layers_is_respelled_and_loads(family, telling):
         names = [random.choice([name for name in every if telling in name]), *random.sample(list(every), 2)]
         pairs = {name: every[name] for name in names}
         report = convert.convert(SPELLINGS["diffusers"](pairs), "ready.safetensors", target="sd.cpp", force=True)
-        assert {entry.verdict for entry in report.loads_in} == {"yes"}, names
+        assert [entry.verdict for entry in report.loads_in] == expected_verdicts(pairs), names
         found = as_a_loader_applies("ready.safetensors", original(weights))
         torch.testing.assert_close(found, original(by_hand(weights, pairs)))
 

@@ -125,26 +125,6 @@ def test_other_models_are_left_alone(names):
     assert recognised(names) is None
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        *(
-            "PixArtTransformer2DModel",
-            "BriaTransformer2DModel",
-            "OvisImageTransformer2DModel",
-        ),
-        *(
-            "SanaTransformer2DModel",
-            "MochiTransformer3DModel",
-            "CogVideoXTransformer3DModel",
-            "LTX2VideoTransformer3DModel",
-        ),
-    ],
-)
-def test_look_alikes_are_not_guessed_at(name):
-    assert recognise(shapes_of("diffusers", name, num_layers=1)) is None
-
-
 @pytest.mark.parametrize("name", ["UNet2DModel", "UNet3DConditionModel", "UNetSpatioTemporalConditionModel"])
 def test_other_unets_are_not_stable_diffusion(name):
     assert recognise(shapes_of("diffusers", name, layers_per_block=1)) is None

@@ -54,13 +54,16 @@ def _known(library, name, **settings):
 
 
 _diffusers, _transformers = functools.partial(_known, "diffusers"), functools.partial(_known, "transformers")
-_KL = {"down_block_types": ["DownEncoderBlock2D"] * 4, "up_block_types": ["UpDecoderBlock2D"] * 4}
-_KL |= {"block_out_channels": (128, 256, 512, 512), "layers_per_block": 2}
-_XL = {"down_block_types": ["DownBlock2D", *["CrossAttnDownBlock2D"] * 2], "block_out_channels": (320, 640, 1280)}
-_XL |= {"up_block_types": [*["CrossAttnUpBlock2D"] * 2, "UpBlock2D"], "transformer_layers_per_block": (1, 2, 10)}
-_XL |= {"cross_attention_dim": 2048, "use_linear_projection": True, "addition_embed_type": "text_time"}
-_XL |= {"addition_time_embed_dim": 256, "projection_class_embeddings_input_dim": 2816}
+KL = {"down_block_types": ["DownEncoderBlock2D"] * 4, "up_block_types": ["UpDecoderBlock2D"] * 4}
+KL |= {"block_out_channels": (128, 256, 512, 512), "layers_per_block": 2}
+XL = {"down_block_types": ["DownBlock2D", *["CrossAttnDownBlock2D"] * 2], "block_out_channels": (320, 640, 1280)}
+XL |= {"up_block_types": [*["CrossAttnUpBlock2D"] * 2, "UpBlock2D"], "transformer_layers_per_block": (1, 2, 10)}
+XL |= {"cross_attention_dim": 2048, "use_linear_projection": True, "addition_embed_type": "text_time"}
+XL |= {"addition_time_embed_dim": 256, "projection_class_embeddings_input_dim": 2816}
 _T5 = {"d_model": 4096, "d_ff": 10240, "num_heads": 64, "num_layers": 24, "feed_forward_proj": "gated-gelu"}
+SD3 = {"num_layers": 24, "num_attention_heads": 24, "caption_projection_dim": 1536, "pos_embed_max_size": 192}
+WAN_1_3B = {"num_attention_heads": 12, "ffn_dim": 8960, "num_layers": 30}
+QWEN3_4B = {"hidden_size": 2560, "intermediate_size": 9728, "num_hidden_layers": 36, "num_key_value_heads": 8}
 
 
 def _language(width, depth, **more):
@@ -73,15 +76,15 @@ def _language(width, depth, **more):
 
 
 sd1 = _diffusers("UNet2DConditionModel", cross_attention_dim=768)
-sdxl = _diffusers("UNet2DConditionModel", **_XL)
+sdxl = _diffusers("UNet2DConditionModel", **XL)
 controlnet = _diffusers("ControlNetModel", cross_attention_dim=768)
-vae = _diffusers("AutoencoderKL", **_KL)
+vae = _diffusers("AutoencoderKL", **KL)
 wan_vae = _diffusers("AutoencoderKLWan")
-sd3 = _diffusers("SD3Transformer2DModel", num_layers=3, num_attention_heads=3, caption_projection_dim=192)
+sd3 = _diffusers("SD3Transformer2DModel", **SD3)
 flux = _diffusers("FluxTransformer2DModel", num_layers=3, num_single_layers=3)
 flux2 = _diffusers("Flux2Transformer2DModel", num_layers=2, num_single_layers=2)
 chroma = _diffusers("ChromaTransformer2DModel", num_layers=2, num_single_layers=2)
-wan = _diffusers("WanTransformer3DModel", num_attention_heads=12, ffn_dim=8960, num_layers=30)
+wan = _diffusers("WanTransformer3DModel", **WAN_1_3B)
 wan_i2v = _diffusers("WanTransformer3DModel", in_channels=36, image_dim=1280, added_kv_proj_dim=5120)
 z_image = _diffusers("ZImageTransformer2DModel", n_layers=2)
 qwen_image = _diffusers("QwenImageTransformer2DModel", num_layers=2)
@@ -92,7 +95,7 @@ aura_flow = _diffusers("AuraFlowTransformer2DModel", num_single_dit_layers=2)
 clip = _transformers("CLIPTextModel", hidden_size=768, intermediate_size=3072, num_attention_heads=12)
 t5 = _transformers("T5EncoderModel", **_T5)
 umt5 = _transformers("UMT5EncoderModel", **_T5, vocab_size=256384)
-qwen3 = _transformers("Qwen3Model", **_language(2560, 36))
+qwen3 = _transformers("Qwen3Model", **QWEN3_4B)
 qwen25_vl = _transformers(
     "Qwen2_5_VLForConditionalGeneration",
     text_config=_language(3584, 28, num_attention_heads=28, num_key_value_heads=4),

@@ -192,8 +192,7 @@ def test_types_and_scales_that_a_loader_does_not_take(cli, extra, types, expecte
     ("dtype", "expected"),
     [
         *((name, (YES, YES)) for name in ("int8", "int8_convrot")),
-        *((name, (NO, YES)) for name in ("fp8", "mxfp8", "nvfp4", "w4a4")),
-        ("w4a8", (NO, UNKNOWN)),
+        *((name, (NO, YES)) for name in ("fp8", "mxfp8", "nvfp4", "w4a4", "w4a8")),
     ],
 )
 def test_quantized_layers_are_for_comfyui(dtype, expected):
