@@ -4,6 +4,7 @@ PYTHON ?= python3
 VENV ?= .venv
 TYPE ?=
 FLAGS ?=
+CASES ?= $(wildcard ../shared/cases/reports.py)
 
 BIN := $(VENV)/bin
 CONVERT := $(BIN)/ckpt-convert
@@ -15,12 +16,14 @@ override OUT := $(value OUT)
 override CHECKPOINT := $(value CHECKPOINT)
 override COMFYUI := $(value COMFYUI)
 override COMFYUI_GGUF := $(value COMFYUI_GGUF)
-export SRC OUT CHECKPOINT COMFYUI COMFYUI_GGUF
+override SDCPP := $(value SDCPP)
+override PROBE := $(value PROBE)
+export SRC OUT CHECKPOINT COMFYUI COMFYUI_GGUF SDCPP PROBE CASES
 export MAKE_INPUT = $<
 export MAKE_OUTPUT = $@
 
 MAKEFLAGS += --no-builtin-rules
-.PHONY: help demo safetensors gguf verify folders test test-platforms test-slow test-sdcpp test-comfyui checkouts lint fuzz bench clean
+.PHONY: help demo safetensors gguf verify folders test test-platforms test-slow test-sdcpp test-comfyui records checkouts lint fuzz bench clean
 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -57,8 +60,13 @@ test-slow: $(READY)-test $(READY)-slow ## test real models, clean installs and t
 test-sdcpp: $(READY)-test $(READY)-sdcpp ## draw pictures with stable-diffusion.cpp
 	$(BIN)/pytest -q -m sdcpp -rP --show-capture=stdout
 
-test-comfyui: checkouts $(READY)-test $(READY)-comfyui ## COMFYUI=dir COMFYUI_GGUF=dir: load models in these checkouts
+test-comfyui: checkouts $(READY)-test $(READY)-comfyui ## COMFYUI=dir COMFYUI_GGUF=dir [CASES=script]: load models in these checkouts
 	$(BIN)/pytest -q -m comfyui tests/comfyui
+	test -z "$$CASES" || CONVERT='$(abspath $(CONVERT))' $(BIN)/python "$$CASES" build/cases
+
+records: checkouts $(READY)-test $(READY)-comfyui ## COMFYUI=dir COMFYUI_GGUF=dir SDCPP=dir PROBE=program: ask the loaders again
+	@test -n "$$SDCPP" -a -x "$$PROBE" || { echo 'name SDCPP=dir and PROBE=program; see docs/development.md' >&2; exit 2; }
+	$(BIN)/python -m tests.loaders "$$COMFYUI" "$$COMFYUI_GGUF" "$$SDCPP" "$$PROBE"
 
 checkouts:
 	@test -n "$$COMFYUI" -a -n "$$COMFYUI_GGUF" || { echo 'name both checkouts: COMFYUI=dir COMFYUI_GGUF=dir' >&2; exit 2; }
