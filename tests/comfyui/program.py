@@ -101,12 +101,25 @@ def describe(path):
     return found | {"missing": missing, "unexpected": unexpected}
 
 
-def forward(path, *arguments, **keywords):
-    """Runs a diffusion model's network at float32. Numpy arrays go in as tensors, and one comes back."""
+def forward(path, *arguments, sizes=None, **keywords):
+    """Runs a diffusion model's network at float32. Numpy arrays go in as tensors, and one comes back.
+
+    `sizes` replace those that ComfyUI has written into it, so that a small model can stand for a large one.
+    """
+    import comfy.model_detection
+
+    detect = comfy.model_detection.detect_unet_config
 
     def as_tensor(value):
+        if isinstance(value, list):
+            return list(map(as_tensor, value))
         return torch.from_numpy(value) if hasattr(value, "__array_interface__") else value
 
-    network = diffusion_model(path).model.diffusion_model
+    with mock.patch.object(
+        comfy.model_detection, "detect_unet_config", lambda *a, **k: detect(*a, **k) | (sizes or {})
+    ):
+        network = diffusion_model(path).model.diffusion_model
     result = network(*map(as_tensor, arguments), **{name: as_tensor(value) for name, value in keywords.items()})
-    return torch.Tensor(result).numpy()
+    parts = result if isinstance(result, list) else [result]  # a video, and its sound
+    arrays = [torch.Tensor(part).numpy() for part in parts]
+    return arrays if len(arrays) > 1 else arrays[0]

@@ -1,6 +1,7 @@
 """Each family that we translate: diffusers builds it, and ComfyUI has to build the same from our file."""
 
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -19,6 +20,9 @@ ONE_OF_EACH = {"num_layers": 1, "num_single_layers": 1}
 WAN = {"num_layers": 2, "num_attention_heads": 2, "ffn_dim": 512}
 KREA = {"num_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 1, "intermediate_size": 768}
 KREA |= {"text_hidden_dim": 320, "text_intermediate_size": 896}
+KANDINSKY = {"model_dim": 1792, "ff_dim": 256, "in_visual_dim": 16, "out_visual_dim": 16}
+KANDINSKY |= {"num_text_blocks": 1, "num_visual_blocks": 1}
+JOY_IMAGE = {"num_layers": 1, "hidden_size": 256, "num_attention_heads": 2, "theta": 10000}
 MODELS = {
     "Flux 1": ("FluxTransformer2DModel", ONE_OF_EACH | {"num_attention_heads": 2, "guidance_embeds": True}, "Flux"),
     "Flux 2": ("Flux2Transformer2DModel", ONE_OF_EACH | {"num_attention_heads": 2}, "Flux2"),
@@ -44,6 +48,20 @@ MODELS = {
     "LTX": ("LTXVideoTransformer3DModel", {"num_layers": 1}, "LTXV"),
     "Lumina 2": ("Lumina2Transformer2DModel", {"num_layers": 1, "cap_feat_dim": 2304}, "Lumina2"),
     "Z-Image": ("ZImageTransformer2DModel", {"n_layers": 1}, "ZImage"),
+    "Ovis-Image": ("OvisImageTransformer2DModel", ONE_OF_EACH | {"num_attention_heads": 2}, "FluxSchnell"),
+    "LongCat": ("LongCatImageTransformer2DModel", ONE_OF_EACH | {"num_attention_heads": 2}, "LongCatImage"),
+    "HunyuanVideo 1.5": (
+        "HunyuanVideo15Transformer3DModel",
+        {"num_layers": 1, "num_attention_heads": 2},
+        "HunyuanVideo15",
+    ),
+    "HunyuanImage 2.1": (
+        "HunyuanImageTransformer2DModel",
+        ONE_OF_EACH | {"num_attention_heads": 2, "text_embed_2_dim": 1472},
+        "HunyuanImage21",
+    ),
+    "Kandinsky 5": ("Kandinsky5Transformer3DModel", KANDINSKY, "Kandinsky5"),
+    "JoyImage": ("JoyImageEditTransformer3DModel", JOY_IMAGE, "JoyImage"),
     "Krea 2": ("Krea2Transformer2DModel", KREA, "Krea2"),
     "AuraFlow": ("AuraFlowTransformer2DModel", {"num_mmdit_layers": 1, "num_single_dit_layers": 1}, "AuraFlow"),
 }
@@ -124,6 +142,95 @@ def test_flux_2_computes_what_diffusers_does(comfyui):
         guidance=guidance,
     )
     assert_agrees(found, expected.sample.mT.reshape(latent.shape))
+
+
+def test_ovis_computes_what_diffusers_does(comfyui):
+    model = build(*MODELS["Ovis-Image"][:2])
+    latent, sigma, text = seeded(1, 16, 4, 6), torch.tensor([0.75]), seeded(1, 5, 2048)
+    text_ids = torch.arange(5.0)[:, None] * torch.tensor([0, 1, 1])
+    image_ids = torch.cartesian_prod(*map(torch.arange, (1, 2, 3))).float()
+    expected = model()(patches(latent), text, sigma, img_ids=image_ids, txt_ids=text_ids).sample
+    assert_agrees(patches(torch.from_numpy(forward(comfyui, latent, sigma, text))).numpy(), expected)
+
+
+def patches(latent):
+    return torch.nn.functional.pixel_unshuffle(latent, 2).flatten(2).mT
+
+
+def test_krea_2_computes_what_diffusers_does(comfyui):
+    model = build(*MODELS["Krea 2"][:2])
+    latent, sigma, text = seeded(1, 16, 4, 6), torch.tensor([0.75]), seeded(1, 5, 12, 320)
+    places = torch.cat([torch.zeros(5, 3), torch.cartesian_prod(*map(torch.arange, (1, 2, 3)))])
+    expected = model()(patches(latent), text, sigma, places).sample
+    for_comfyui("out.safetensors")
+    found = comfyui(program.forward, "out.safetensors", latent.numpy(), sigma.numpy(), text.flatten(2).numpy())
+    assert_agrees(patches(torch.from_numpy(found)).numpy(), expected)
+
+
+def test_hunyuan_video_1_5_computes_what_diffusers_does(comfyui):
+    model = build(*MODELS["HunyuanVideo 1.5"][:2])
+    latent, time, text = seeded(1, 65, 2, 2, 3), torch.tensor([600.0]), seeded(1, 5, 3584)
+    glyphs, picture = seeded(1, 3, 1472), seeded(1, 4, 1152)
+    found = forward(comfyui, latent, time, text, txt_byt5=glyphs.numpy(), clip_fea=picture.numpy())
+    masks = {"encoder_attention_mask": torch.ones(1, 5), "encoder_attention_mask_2": torch.ones(1, 3)}
+    expected = model()(latent, time, text, **masks, encoder_hidden_states_2=glyphs, image_embeds=picture)
+    assert_agrees(found, expected.sample)
+
+
+def test_hunyuan_image_computes_what_diffusers_does(comfyui):
+    model = build(*MODELS["HunyuanImage 2.1"][:2])
+    latent, time, text, glyphs = seeded(1, 64, 2, 3), torch.tensor([600.0]), seeded(1, 5, 3584), seeded(1, 3, 1472)
+    masks = {"encoder_attention_mask": torch.ones(1, 5), "encoder_attention_mask_2": torch.ones(1, 3)}
+    expected = model()(latent, time, text, **masks, encoder_hidden_states_2=glyphs)
+    assert_agrees(forward(comfyui, latent, time, text, txt_byt5=glyphs.numpy()), expected.sample)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"rope_scale": (2, 2, 2)}, {"rope_scale": (1, 4, 4), "extra_pos_embed_type": None}],
+    ids=["Cosmos 1", "Predict 2"],
+)
+def test_cosmos_computes_what_diffusers_does(comfyui, settings, monkeypatch):
+    # diffusers needs torchvision only to resize the padding mask, and this one has the right size.
+    transforms = mock.Mock(**{"functional.resize": lambda mask, *_, **__: mask})
+    monkeypatch.setattr("diffusers.models.transformers.transformer_cosmos.transforms", transforms, raising=False)
+    model = build("CosmosTransformer3DModel", settings | {"num_layers": 2, "num_attention_heads": 2})
+    convert.convert("diffusers.safetensors", "out.gguf", type="f16")
+    latent, time, text = seeded(1, 16, 2, 4, 6), torch.tensor([0.75]), seeded(1, 5, 1024)
+    inputs = (x.numpy() for x in (latent, time, text))
+    found = comfyui(program.forward, "out.gguf", *inputs, sizes={"num_blocks": 2, "num_heads": 2})
+    assert_agrees(found, model()(latent, time, text, padding_mask=torch.zeros(1, 1, 4, 6)).sample)
+
+
+def test_kandinsky_computes_what_diffusers_does(comfyui):
+    model = build(*MODELS["Kandinsky 5"][:2])
+    latent, time, text, pooled = seeded(1, 16, 2, 4, 6), torch.tensor([600.0]), seeded(1, 5, 3584), seeded(1, 768)
+    places = [torch.arange(size) for size in (2, 2, 3)]
+    expected = model()(latent.movedim(1, -1), text, time, pooled, places, torch.arange(5), scale_factor=(1, 2, 2))
+    assert_agrees(forward(comfyui, latent, time, text, pooled), expected.sample.movedim(-1, 1))
+
+
+def test_joy_image_computes_what_diffusers_does(comfyui):
+    model = build(*MODELS["JoyImage"][:2])
+    latent, time, text = seeded(1, 16, 1, 4, 6), torch.tensor([600.0]), seeded(1, 5, 4096)
+    assert_agrees(forward(comfyui, latent, time, text), model()(latent, time, text, return_dict=False)[0])
+
+
+def test_ltx_2_computes_what_diffusers_does_with_the_settings_that_we_record(comfyui):
+    settings = {"num_layers": 1, "attention_head_dim": 12, "cross_attention_dim": 384, "rope_type": "split"}
+    settings |= {"audio_attention_head_dim": 8, "audio_cross_attention_dim": 256, "caption_channels": 64}
+    model = build("LTX2VideoTransformer3DModel", settings)()
+    model.save_pretrained("transformer")
+    report = convert.convert("transformer", "out.safetensors", target="comfyui")
+    assert report.loads_in[1].verdict == "yes"
+    video, sound, sigma, text = seeded(1, 128, 2, 2, 3), seeded(1, 8, 4, 16), torch.tensor([0.75]), seeded(1, 5, 128)
+    inputs = [video.numpy(), sound.numpy()], [sigma.numpy()] * 2, text.numpy()
+    no_connectors = {"connector_num_layers": 0, "connector_num_attention_heads": 1}
+    found = comfyui(program.forward, "out.safetensors", *inputs, sizes=no_connectors, frame_rate=24)
+    tokens = video.flatten(2).mT, sound.transpose(1, 2).flatten(2)
+    expected = model(*tokens, *text.chunk(2, -1), 1000 * sigma, num_frames=2, height=2, width=3, audio_num_frames=4)
+    assert_agrees(found[0], expected.sample.mT.reshape(video.shape))
+    assert_agrees(found[1], expected.audio_sample.unflatten(2, (8, 16)).transpose(1, 2))
 
 
 def decode(path, latent):
