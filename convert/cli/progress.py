@@ -23,19 +23,23 @@ _FORMS = {"write": _BYTES, "verify": _BYTES, "measure": _WEIGHTS}
 class _Bar(logging.Handler):
     """Also the place for log lines, which have to go above the bar."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_shown: bool) -> None:
         super().__init__()
+        self._is_shown = is_shown
         self._bar: Any = None
 
-    def __call__(self, event: Event) -> None:
-        if event.phase not in _FORMS:
-            return
+    def _open(self) -> None:
         if self._bar is None:
             from tqdm import tqdm
 
             self._bar = tqdm(
                 total=0, unit="B", unit_scale=True, leave=False, dynamic_ncols=True, miniters=0, bar_format=" "
             )
+
+    def __call__(self, event: Event) -> None:
+        if event.phase not in _FORMS:
+            return
+        self._open()
         self._bar.bar_format = _FORMS[event.phase]
         if event.done < self._bar.n or event.total != self._bar.total:  # another pass, as --verify makes
             self._bar.reset(event.total)
@@ -44,6 +48,11 @@ class _Bar(logging.Handler):
         self._bar.update(event.done - self._bar.n)
 
     def emit(self, record: logging.LogRecord) -> None:
+        if self._is_shown and getattr(record, "is_passing", False):  # a first run compiles a dozen kernels
+            self._open()
+            self._bar.bar_format = record.getMessage()
+            self._bar.refresh()
+            return
         if self._bar is not None:
             self._bar.clear()
         terminal.say([record.getMessage()])
@@ -71,10 +80,10 @@ class _JsonLines:
 def shown(typed: Mapping[str, Any]) -> Iterator[None]:
     """Around a job, as --progress and --quiet say."""
     way, quiet = PROGRESS["progress"].parse(typed["progress"] or "auto"), typed.get("quiet")
-    log, bar = logging.getLogger("ckpt_convert"), _Bar()
+    has_bar = way == "auto" and not quiet and sys.stderr.isatty()
+    log, bar = logging.getLogger("ckpt_convert"), _Bar(has_bar)
     log.setLevel(logging.INFO if way == "auto" and not quiet else logging.WARNING)
     log.addHandler(bar)
-    has_bar = way == "auto" and not quiet and sys.stderr.isatty()
     try:
         with closing(bar), Watch(_JsonLines() if way == "json" else bar if has_bar else None):
             yield

@@ -118,7 +118,7 @@ def _compiled(recipe: Recipe) -> bytes:
     require_compiler()
     monitor.pulse()
     if all(other.title != recipe.title for other in _loaded):  # several kernels may make one type
-        _log.info("compiling the %s kernel for this CPU", recipe.title)
+        _log.info("compiling the %s kernel for this CPU", recipe.title, extra={"is_passing": True})
     return build(recipe.maker, recipe.dtype, recipe.weighted)
 
 
@@ -133,7 +133,9 @@ def _address(recipe: Recipe) -> int:
         try:
             kernel_store.save(name, code)
         except OSError as error:
-            _log.info("it cannot be cached (%s), so every run compiles it; set NUMBA_CACHE_DIR to a folder", error)
+            _log.info(
+                "a kernel cannot be cached (%s), so every run compiles it; set NUMBA_CACHE_DIR to a folder", error
+            )
     empty = llvm.parse_assembly("")
     engine = llvm.create_mcjit_compiler(empty, machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))

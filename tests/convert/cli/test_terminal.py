@@ -12,10 +12,10 @@ from tests.support import COMMAND, assert_same, elsewhere, finished, python, sav
 NASTY = "a\x1b]0;x\x07\r\x9b\u202eb"
 
 
-def on_a_terminal(*arguments):
+def on_a_terminal(*arguments, **env):
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 100))
-    process, shown = spawn(*arguments, stderr=theirs, env={"TQDM_MININTERVAL": "0"}), b""
+    process, shown = spawn(*arguments, stderr=theirs, env={"TQDM_MININTERVAL": "0"} | env), b""
     os.close(theirs)
     with contextlib.suppress(OSError):
         while data := os.read(ours, 4096):
@@ -31,6 +31,13 @@ def test_the_bar_shows_only_on_a_terminal():
     assert all(words in shown for words in ("%|", "1.05MB", "B/s", "left, fc.weight", "wrote out.safetensors"))
     assert "%|" not in finished(*job)[1]
     assert not on_a_terminal(*job, "--quiet")
+
+
+@pytest.mark.slow
+def test_compiling_is_told_in_the_bars_place(tmp_path):
+    job = saved({"fc.weight": seeded(8, 32)}), "out.gguf", "--type", "q4_0"
+    first, *_ = on_a_terminal(*job, NUMBA_CACHE_DIR=str(tmp_path)).split("\n")
+    assert "compiling the Q4_0 kernel" in first and "wrote out.gguf" in first
 
 
 @pytest.mark.parametrize(
