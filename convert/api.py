@@ -50,7 +50,7 @@ def _with_keywords(function: Callable[_Parameters, _Result]) -> Callable[_Parame
 @_with_keywords
 def convert(
     source: PathLike,
-    destination: PathLike,
+    destination: PathLike | None,
     *,
     monitor: Monitor | None = None,
     progress: Progress | None = None,
@@ -58,12 +58,14 @@ def convert(
 ) -> Report:
     """Convert a checkpoint, as the command does; each keyword is the option of that name.
 
-    `monitor(event)` hears of every phase, and `progress(done, total, tensor)` of the bytes written. Both are called
-    from this thread. If either raises, the conversion stops. On any failure an existing destination is left as it was.
+    With `None` for a destination, it gets the default name. `monitor(event)` hears of every phase, and
+    `progress(done, total, tensor)` of the bytes written. Both are called from this thread. If either raises, the
+    conversion stops. On any failure an existing destination is left as it was.
     Raises `InputError`, `TensorError`, `OutputError` or `UsageError`.
     """
+    out = None if destination is None else os.fspath(destination)
     with Watch(monitor, progress):
-        return job.run(concealed(source), os.fspath(destination), Options.parse(options))
+        return job.run(concealed(source), out, Options.parse(options))
 
 
 @_with_keywords

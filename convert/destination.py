@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -20,15 +21,27 @@ _BY_NAME = {format.name.lower(): format for format in FORMATS}
 _SUFFIX = re.compile(r"\.[a-z]+", re.IGNORECASE)  # `Qwen2.5-0.5B` has none
 
 
-def _default_format(source: str, options: Options) -> str:
+def _format_by_types(options: Options) -> Format | None:
     usual = FORMATS[0]
     if options.like and (its_format := _format_by_suffix(Path(options.like))) not in (None, usual):
-        return next(name for name, format in _BY_NAME.items() if format is its_format)
+        return its_format
     for request in options.type_requests:
         if not request.encoding.is_held_by(usual):
-            return next(name for name, format in _BY_NAME.items() if request.encoding.is_held_by(format))
-    has_layers = any(request.encoding.scheme for request in options.type_requests)  # which no folder's library loads
-    return FOLDER if not (has_layers or options.fit) and is_model_folder(source) else usual.name.lower()
+            return next(format for format in FORMATS if request.encoding.is_held_by(format))
+    return usual if any(request.encoding.scheme for request in options.type_requests) else None
+
+
+def _default_format(source: str, options: Options) -> str:
+    format = _format_by_types(options)
+    is_folder = not (format or options.fit) and is_model_folder(source)
+    return FOLDER if is_folder else (format or FORMATS[0]).name.lower()
+
+
+def asked_format(out: str | None, options: Options) -> Format | None:
+    """The one that OUT's suffix, --to or the types decide, if any does."""
+    by_suffix = None if out is None or out.endswith(("/", os.sep)) else _format_by_suffix(Path(out))
+    format = by_suffix or _BY_NAME.get(options.to or "") or _format_by_types(options)
+    return format and options.format_for(Path(f"model{format.suffixes[0]}"))
 
 
 def _stem(source: str) -> str:
@@ -69,7 +82,8 @@ def require_free(source: str, destination: Destination, options: Options) -> Non
         raise OutputError("it exists already; pass --force to replace it", path=str(path))
 
 
-def resolve(source: str, out: str | None, options: Options) -> Destination:
+def resolve(source: str, out: str | None, options: Options, named: Callable[[str], str] | None = None) -> Destination:
+    """`named` makes a file's default name of IN's."""
     if out == "":
         raise UsageError("OUT is empty; give a name, or leave it out")
     path = local_path(out or "")
@@ -88,4 +102,5 @@ def resolve(source: str, out: str | None, options: Options) -> Destination:
     if not is_folder:
         suffixes = " or ".join(format.suffixes[0] for format in FORMATS)
         raise UsageError(f"the output's name must end in {suffixes}, or in {os.sep} for a folder", path=out)
-    return Destination(path / f"{labelled(_stem(source), options.type or options.fit)}{_BY_NAME[to].suffixes[0]}")
+    stem = named(_stem(source)) if named else labelled(_stem(source), options.type or options.fit)
+    return Destination(path / f"{stem}{_BY_NAME[to].suffixes[0]}")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from convert.destination import require_free, resolve
+from convert.destination import asked_format, require_free, resolve
 from convert.options import Options
 from convert.planning.measuring import measuring
 from convert.planning.output import OutputPlan, plan_file
@@ -14,7 +14,7 @@ from convert.planning.reporting import report_of
 from convert.report import Report
 from readers.blobs.files import FileBlob
 from readers.blobs.session import Session
-from readers.errors import OutputError, blame
+from readers.errors import OutputError, UsageError, blame
 from readers.tensors.foresight import foresee, room_for
 from writers import disk, output
 from writers.output import Destination, Output
@@ -67,12 +67,29 @@ def carry_out(plan: OutputPlan, options: Options, session: Session, may_replace:
     return report_of(plan, options, session, measures)
 
 
-def run(source: str, out: str | None, options: Options) -> Report:
-    started = time.perf_counter()
-    destination = resolve(source, out, options)
+def _converted(source: str, destination: Destination, options: Options) -> tuple[Report, OutputPlan]:
     if options.fit:
         require_free(source, destination, options)
     with session_for(options, destination) as session:
         plan = plan_output(source, destination, options, session)
-        report = carry_out(plan, options, session, lambda _: options.force)
+        return carry_out(plan, options, session, lambda _: options.force), plan
+
+
+def _errand(source: str, out: str | None, options: Options) -> Report:
+    from convert.cards.errand import Errand
+
+    if out is not None and options.comfyui is not None:
+        raise UsageError("--comfyui chooses the output's place; leave out OUT")
+    errand = Errand.of(source, asked_format(out, options), options)
+    if out is None and errand.needs_no_file:
+        return errand.report_of_the_source()
+    return errand.reported(*_converted(source, errand.destination(out), errand.options))
+
+
+def run(source: str, out: str | None, options: Options) -> Report:
+    started = time.perf_counter()
+    if options.is_an_errand:
+        report = _errand(source, out, options)
+    else:
+        report, _ = _converted(source, resolve(source, out, options), options)
     return replace(report, seconds=round(time.perf_counter() - started, 3))

@@ -29,10 +29,13 @@ class Verifying(Comparing, total=False):
     other_type: Type | None
     no_widen: bool
     fit: str | float | None
+    vram: str | float | None
+    compute_capability: str | float | None
     like: PathLike | None
     tensor_type_rules: Pairs | None
     rounding: str | None
     target: str | None
+    comfyui: PathLike | None
     vae: PathLike | None
     clip_l: PathLike | None
     clip_g: PathLike | None

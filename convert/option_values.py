@@ -21,6 +21,10 @@ _SECOND_STRENGTH = re.compile(r":[-+]?\d*[.,]\d+$")
 _BITS = re.compile(rf"(?P<number>{DECIMAL})\s*bpw", re.IGNORECASE)
 MOST_THREADS = 256
 OTHER_TYPES = ("f16", "bf16", "f32")
+_CAPABILITY = re.compile(r"(\d\d?)\.(\d)", re.ASCII)
+_CARD_BYTES = range(1 << 30, 1 << 42)
+
+Capability: TypeAlias = tuple[int, int]  # of an NVIDIA card
 
 # What the API takes.
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -175,6 +179,24 @@ def thread_count(typed: int) -> int:
     if not 1 <= typed <= MOST_THREADS:
         raise UsageError(f"--threads takes a number from 1 to {MOST_THREADS}, not {typed}")
     return typed
+
+
+def card_bytes(typed: object) -> int | str:
+    """A card's GB are binary. A bare number is in those, unless it is large enough to be bytes."""
+    if (text := str(typed).strip().lower()) == "auto":
+        return text
+    for spelled in (re.sub(r"(?<=[kmgt])b?$", "ib", text), f"{text}gib"):
+        if (nbytes := size_in(spelled)) and nbytes in _CARD_BYTES:
+            return nbytes
+    raise UsageError(f"--vram takes a card's memory, such as 8GB, or auto; not '{typed}'")
+
+
+def capability(typed: object) -> Capability | str:
+    if (text := str(typed).strip().lower()) == "auto":
+        return text
+    if found := _CAPABILITY.fullmatch(text):
+        return int(found[1]), int(found[2])
+    raise UsageError(f"--compute-capability takes an NVIDIA card's, such as 8.9, or auto; not '{typed}'")
 
 
 def parse_budget(typed: object) -> Budget:

@@ -10,7 +10,7 @@ from convert import option_values as values
 from convert.mixes import REQUESTS, TypeRequest
 from convert.models import tied_names
 from convert.models.parts import DIFFUSION, JOINABLE, PARTS
-from convert.option_values import Budget, LoraFile, Renaming, TypeRule, parse_budget
+from convert.option_values import Budget, Capability, LoraFile, Renaming, TypeRule, parse_budget
 from readers.blobs.remote.links import concealed
 from readers.errors import UsageError
 from readers.schemes.scheme import Dialect
@@ -114,6 +114,9 @@ _TYPE = f"Store floating-point tensors as: {', '.join(REQUESTS)}. Default: keep.
 _OTHER_TYPE = f"For the tensors that a quantized --type leaves alone: {', '.join(values.OTHER_TYPES)}."
 _FIT = "Choose the best types for a file of at most 6GB, 5.5GiB or 4.5bpw."
 _ROUNDING = "auto rounds the weights whose inputs are known so that their errors cancel; nearest rounds all plainly."
+_VRAM = "Choose the best file to run on a card with this much memory, such as 8GB; auto finds the card."
+_CAPABILITY = "An NVIDIA card's, for --vram, so that it may get a type that it runs natively; or auto."
+_COMFYUI = "Write into the right models folder of this ComfyUI, and say what it still lacks."
 _RULES = "Types by name; the first match wins over --type."
 _TARGET = (
     "Whose rules to apply: auto, sd.cpp, comfyui or none. For a known model going to GGUF, auto writes the file that "
@@ -166,6 +169,10 @@ class Options:
     ] = None
     no_widen: Annotated[bool, Option(_TYPES, "A tensor that is narrower than --type keeps its type.")] = False
     fit: Annotated[Budget | None, Option(_TYPES, _FIT, "SIZE", parse_budget, accepts="str | float")] = None
+    vram: Annotated[int | str | None, Option(_TYPES, _VRAM, "SIZE", values.card_bytes, accepts="str | float")] = None
+    compute_capability: Annotated[
+        Capability | str | None, Option(_TYPES, _CAPABILITY, "X.Y", values.capability, accepts="str | float")
+    ] = None
     like: Annotated[str | None, _input(_TYPES, "Give each weight the type that it has in this file.")] = None
     tensor_type_rules: Annotated[
         tuple[TypeRule, ...],
@@ -173,6 +180,7 @@ class Options:
     ] = ()
     rounding: Annotated[str, one_of(_TYPES, _ROUNDING, "auto|nearest", "--rounding", (AUTO, NEAREST))] = AUTO
     target: Annotated[str, one_of(_DIFFUSION, _TARGET, "TARGET", "--target", TARGET_NAMES)] = AUTO
+    comfyui: Annotated[str | None, Option(_DIFFUSION, _COMFYUI, "DIR", concealed, accepts="PathLike")] = None
     vae: Annotated[str | None, _component("vae")] = None
     clip_l: Annotated[str | None, _component("clip_l", "--clip-l")] = None
     clip_g: Annotated[str | None, _component("clip_g", "--clip-g")] = None
@@ -235,7 +243,20 @@ class Options:
             raise UsageError("--all keeps every name and --tied once leaves some out; give one of them")
         if options.fit and (options.type or options.like):
             raise UsageError("--fit chooses the types itself; leave out --type and --like, or use --tensor-type-rules")
+        if options.vram and (options.type or options.fit or options.like):
+            raise UsageError("--vram chooses the types itself; leave out --type, --fit and --like")
+        if options.compute_capability and not options.vram:
+            raise UsageError("--compute-capability describes the card of --vram; give that too")
+        if options.comfyui is not None and options.target not in (AUTO, "comfyui"):
+            raise UsageError(f"--comfyui needs a file that ComfyUI loads; leave out --target {options.target}")
+        if options.is_an_errand and options.to == FOLDER:
+            raise UsageError("--vram and --comfyui make a single file; leave out --to folder")
         return options
+
+    @property
+    def is_an_errand(self) -> bool:
+        """Whether a card or a ComfyUI decides some of the other options."""
+        return self.vram is not None or self.comfyui is not None
 
     @property
     def joined(self) -> dict[str, str]:

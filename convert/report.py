@@ -52,6 +52,29 @@ class FileLeftBehind:
 
 
 @dataclass(frozen=True)
+class CardReport:
+    """What --vram chose: `kept`, `cast`, `native` or `fit`. Sizes are bytes of the card."""
+
+    vram: int
+    compute_capability: str | None
+    program: str
+    choice: str
+    reason: str
+    needed_bytes: int  # to be loaded whole, and run
+    is_offloaded: bool
+    flags: str | None  # that sd-cli needs, to stay within the card
+
+
+@dataclass(frozen=True)
+class ComfyUIReport:
+    """How the ComfyUI of --comfyui loads the output, if its verdict is `yes`, and what it `lacks` to run it."""
+
+    node: str
+    steps: str | None
+    lacks: list[str]
+
+
+@dataclass(frozen=True)
 class Report:
     """`files` are the paths written. `command` is the `sd-cli` line that loads the result, if it loads there."""
 
@@ -78,6 +101,9 @@ class Report:
     source_tensors: int = 0  # how many of the source's were taken
     overall_rmse: float | None = None  # with --verify, and in a ladder
     lora_kept: float | None = None  # the share of the LoRAs' change that is left after rounding
+    card: CardReport | None = None
+    comfyui: ComfyUIReport | None = None
+    is_source: bool = False  # under --vram or --comfyui: the source needs no change, and `files` names it
 
 
 def left_behind(left: LeftOut, label: str = "") -> LeftBehind:

@@ -106,6 +106,8 @@ def run_batch(
     options = Options.parse(typed)
     if not options.to:
         raise UsageError("a batch needs --to safetensors, --to gguf or --to folder")
+    if options.comfyui is not None:
+        raise UsageError("--comfyui places one model; give a batch one of its models folders as --out-dir")
     places, refused, models = make_agenda(sources, folder, options)
     if scheduler:
         from convert.batches.cluster import on_cluster

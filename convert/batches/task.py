@@ -13,6 +13,7 @@ from convert import job
 from convert.batches import stamp
 from convert.batches.keepsakes import reasons_to_keep
 from convert.batches.stamp import Stamp
+from convert.cards.errand import Errand
 from convert.checking.compare import require_match
 from convert.options import FOLDER, Options
 from convert.planning.measuring import Measures, measuring
@@ -126,8 +127,9 @@ def _convert(source: str, place: str, options: Options) -> Outcome:
     destination, warnings = Destination(Path(place), is_folder=options.to == FOLDER), []
     if not options.dry_run:
         destination.recover()
+    errand = Errand.of(source, options.format_for(destination.path), options, whole_set=True) if options.vram else None
     with job.session_for(options, destination) as session:
-        plan = job.plan_output(source, destination, options, session, whole_set=True)
+        plan = job.plan_output(source, destination, errand.options if errand else options, session, whole_set=True)
         stamps = [stamp.make(plan, part, options, session) for part in plan.parts]
         earlier = list(map(_earlier, plan.parts))
         found = [each.stamp for each in earlier if each.stamp and each.is_whole]
@@ -149,7 +151,10 @@ def _convert(source: str, place: str, options: Options) -> Outcome:
         if not options.dry_run:  # to stay, or one model's failure could take it from under another
             destination.path.parent.mkdir(parents=True, exist_ok=True)
         report = job.carry_out(stamped, options, session, lambda path: own is None or path in own)
+    report = errand.reported(report, plan) if errand else report
     warnings += report.warnings
+    if report.card and report.card.is_offloaded:
+        warnings.append(report.card.reason)
     if report.files_left_behind:
         warnings.append(f"left behind: {listed(file.name for file in report.files_left_behind)}")
     replaces = next(filter(None, map(_what_goes, earlier, stamps)), None)

@@ -28,6 +28,10 @@ class Room(NamedTuple):
     def nbytes(self) -> int:
         return self.weights + self.working + SET_ASIDE_BYTES
 
+    def free_on(self, card_bytes: int) -> int:
+        """What a card has left for the weights."""
+        return max(0, card_bytes - self.working - SET_ASIDE_BYTES)
+
     @property
     def usual_card(self) -> int | None:
         """The smallest that has this room, in GB as on its box."""

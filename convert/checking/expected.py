@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import replace
 
+from convert.cards.trial import for_its_program
 from convert.models.tied_names import Tied
 from convert.options import NEAREST, Options
 from convert.planning import inputs, tied
@@ -59,6 +60,8 @@ def expected_plan(written: Contents, source: str, options: Options, session: Ses
     if options.tied is None and not options.all and tied.is_recorded(written.metadata.items(), written.root):
         options = replace(options, tied=Tied.ONCE)
     format, guided = format_of(written), guided_in(written.metadata)
+    if options.is_an_errand:
+        options = for_its_program(options, format, inputs.open_input(source, options, session, whole_set).draft.model)
     if not guided:
         options = replace(options, rounding=NEAREST)
 

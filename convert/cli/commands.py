@@ -49,6 +49,7 @@ def convert(
       convert model.pth model.safetensors
       convert model.ckpt model.safetensors --type f16 --ema
       convert model.ckpt model.gguf --type q4_k_m
+      convert flux.safetensors --vram 8GB --comfyui ComfyUI
       convert gan.pt generator.safetensors --key G --dry-run
       convert old-model/ new-model/
 
@@ -61,6 +62,7 @@ def convert(
       convert verify IN [OUT]     check a file, or a conversion
       convert diff A B            how far apart two models are
       convert batch IN... --out-dir DIR --to safetensors|gguf|folder
+      convert install-node DIR    put our nodes into a ComfyUI
     """
     from convert import job
 
@@ -282,6 +284,21 @@ def batch(
     raise typer.Exit(int(not found.ok))
 
 
+def install_node(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="ComfyUI's own folder.", show_default=False)],
+) -> None:
+    """Put two nodes into a ComfyUI, which convert and inspect models there. Run it again to update them.
+
+    Example: convert install-node ComfyUI
+    """
+    from convert.cards.comfyui import Installation
+    from convert.cards.install import install_nodes
+
+    place = install_nodes(Installation.at(folder))
+    terminal.say([f"wrote {place}", 'restart ComfyUI, and add the node "Convert and Load Model"'])
+
+
 SUBCOMMANDS: dict[str, Callable[..., None]] = {
-    command.__name__: command for command in (inspect, show, pickle, source, verify, diff, batch)
+    command.__name__.replace("_", "-"): command
+    for command in (inspect, show, pickle, source, verify, diff, batch, install_node)
 }

@@ -27,7 +27,7 @@ _MODE = ("-M", "--mode")
 _ONE_TENSOR = {"--output-tensor-type": r"^output\.weight$", "--token-embedding-type": r"^token_embd\.weight$"}
 _NEEDLESS = ("-v", "--verbose", "--color", "--convert-name", "--allow-requantize")  # we do as much unasked
 _INPUTS = [flag for name, option in OPTIONS.items() if option.is_input for flag in flags_of(name, option)]
-_PATH_FLAGS = ("--out-dir", *_IN, *_OUT, *_INPUTS)
+_PATH_FLAGS = ("--out-dir", "--comfyui", *_IN, *_OUT, *_INPUTS)
 _TYPE_LIKE = re.compile(r"(i?q|tq|b?fp?|float|int)\d\w*|copy|\d+", re.IGNORECASE)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from convert.report import LeftBehind, Report
+from convert.targets.comfyui import ComfyUI
 from convert.targets.known import NONE, verdict_line
 from convert.views.listing import folded_rows, table
 from readers.text import counted, listed, size_text
@@ -50,13 +51,36 @@ def _outcome(report: Report) -> str:
     if report.folder:
         place = f"{counted(len(report.files), 'file')} in {report.folder}"
     sizes = f"{size_text(report.source_bytes)} -> {size_text(report.nbytes)}"
+    if report.is_source:
+        return f"nothing was written: {report.source} is the file to use, as it is"
     if report.dry_run:
         return f"dry run: nothing was written to {place} ({sizes})"
     return f"{'wrote and verified' if report.verified else 'wrote'} {place} ({sizes}) in {report.seconds:.1f} s"
 
 
+def _errand(report: Report) -> Iterator[str]:
+    """For someone who named a card or a ComfyUI, and wants few words."""
+    card, comfyui = report.card, report.comfyui
+    yield f"{report.model}: {card.reason}" if card else f"model: {report.model}"
+    yield _outcome(report)
+    verdict = next(each for each in report.loads_in if each.program == (card.program if card else ComfyUI.name))
+    if comfyui and comfyui.steps:
+        yield f"in ComfyUI, {comfyui.steps}"
+    elif card and card.flags and report.command:
+        yield f"load it with: {report.command} {card.flags}"
+    elif verdict_line(verdict) not in report.warnings:
+        yield verdict_line(verdict)
+    if comfyui and comfyui.lacks:
+        yield f"this ComfyUI still lacks {'; '.join(comfyui.lacks)}"
+    yield from _left(report)
+    yield from (f"warning: {warning}" for warning in report.warnings)
+
+
 def conversion(report: Report) -> Iterator[str]:
     """What it is, how large, and where it loads; then the details, with the warnings last, where the eye rests."""
+    if report.card or report.comfyui:
+        yield from _errand(report)
+        return
     if report.model:
         yield f"model: {report.model}"
     yield _outcome(report)

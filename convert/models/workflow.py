@@ -23,12 +23,13 @@ class Vae(NamedTuple):
 
     name: str  # for people
     latent_channels: int
+    rank: int | None = None  # of its convolutions, where its layout is known: 5 if they run over time too
 
 
-SD_VAE, SDXL_VAE, SD3_VAE = Vae("SD 1's VAE", 4), Vae("SDXL's VAE", 4), Vae("SD3's VAE", 16)
-FLUX_VAE, FLUX2_VAE = Vae("Flux 1's VAE", 16), Vae("Flux 2's VAE", 32)
-WAN_2_1_VAE, QWEN_IMAGE_VAE = Vae("Wan 2.1's VAE", 16), Vae("Qwen-Image's VAE", 16)
-HUNYUAN_VAE = Vae("HunyuanVideo's VAE", 16)
+SD_VAE, SDXL_VAE, SD3_VAE = Vae("SD 1's VAE", 4, 4), Vae("SDXL's VAE", 4, 4), Vae("SD3's VAE", 16, 4)
+FLUX_VAE, FLUX2_VAE = Vae("Flux 1's VAE", 16, 4), Vae("Flux 2's VAE", 32, 4)
+WAN_2_1_VAE, QWEN_IMAGE_VAE = Vae("Wan 2.1's VAE", 16, 5), Vae("Qwen-Image's VAE", 16, 5)
+HUNYUAN_VAE = Vae("HunyuanVideo's VAE", 16, 5)
 
 
 class Workflow(NamedTuple):

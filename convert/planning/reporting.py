@@ -35,7 +35,7 @@ def _tensor_report(entry: Entry, label: str, guided: set[str], measures: Measure
     )
 
 
-def _output(plan: Plan, paths: list[Path]) -> ModelFile | None:
+def as_model_file(plan: Plan, paths: list[Path]) -> ModelFile | None:
     """It is judged by its own tensors, as a download would be."""
     if plan.model is None:
         return None
@@ -56,7 +56,7 @@ def _taken(plan: Plan, options: Options) -> int:
 def _of_part(part: Part, session: Session, measures: Measures | None) -> Report:
     plan, options, files = part.plan, part.options, part.files
     selection, guided = plan.opened.selection, guided_in(plan.metadata)
-    output = _output(plan, list(files))
+    output = as_model_file(plan, list(files))
     shapes = {entry.tensor.name: entry.tensor.shape for entry in plan.entries}
     loads_in = verdicts(output) if output else without_verdicts(shapes)
     refusals = [verdict_line(each) for each in loads_in if each.program == options.target and each.verdict == NO]

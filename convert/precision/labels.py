@@ -21,13 +21,14 @@ def types_in(name: str) -> list[TypeRequest]:
     return [parse_type(label) for label in _LABEL.findall(name)]
 
 
-def labelled(stem: str, request: TypeRequest | Budget | None) -> str:
+def labelled(stem: str, request: TypeRequest | Budget | str | None) -> str:
     """With this type or size at its end, in place of any type that it names."""
     if request is None:
         return stem
     bare = re.sub(rf"[-_.]?{_LABEL.pattern}", "", stem, flags=re.IGNORECASE).lstrip("-_.")
-    label = "".join(request.text.split()) if isinstance(request, Budget) else request.name.upper()
-    return f"{bare or 'model'}-{label}"
+    if isinstance(request, Budget):
+        request = "".join(request.text.split())
+    return f"{bare or 'model'}-{request if isinstance(request, str) else request.name.upper()}"
 
 
 def about_name(name: str, tensors: Iterable[TensorStorage], asked: TypeRequest | None, format: Format) -> list[str]:

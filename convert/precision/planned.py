@@ -37,6 +37,11 @@ class Planned(NamedTuple):
         return self.guide is not None and self.guide.needs_exact_inputs
 
     @property
+    def is_surely_guided(self) -> bool:
+        """A curve that is partly guessed may bring nothing."""
+        return self.follows_its_curve and self.curve is not None and not self.curve.is_guessed
+
+    @property
     def has_importances(self) -> bool:
         """From --imatrix."""
         return self.guide is not None and self.guide.columns is not None

@@ -15,7 +15,16 @@ from readers.schemes.scheme import Kind
 from writers.formats.gguf_file import GGUF
 
 CHECKED = (0, 29, 0)  # a verdict is for this version, unless it names a later one
-LAYERS_SINCE = {Kind.W4A8: (0, 31, 0)}
+LAYERS_SINCE = {
+    Kind.FP8: (0, 4, 0),
+    Kind.FP8_E5M2: (0, 8, 0),
+    Kind.NVFP4: (0, 8, 0),
+    Kind.MXFP8: (0, 18, 0),
+    Kind.INT8: (0, 27, 0),
+    Kind.INT8_CONVROT: (0, 27, 0),
+    Kind.W4A4: (0, 28, 0),
+    Kind.W4A8: (0, 31, 0),
+}
 
 _CHECKPOINT = "checkpoints", "Load Checkpoint"
 _ENCODERS = "text_encoders"
@@ -120,9 +129,10 @@ def _how_to_sample(file: ModelFile) -> Iterator[str]:
         yield f'add "ModelSamplingDiscrete" with {"v_prediction" if is_v else "eps"}{" and zsnr" * is_zero_snr}'
 
 
-def _steps(file: ModelFile, how: Loading) -> Iterator[str]:
+def steps_to_load(file: ModelFile, how: Loading) -> Iterator[str]:
+    """Once it is in its folder."""
     uses = _uses(file.main, file.format is GGUF) if how.folder == _ENCODERS else ""
-    first = f"put it in models/{how.folder}, and load it with " + (uses or f'"{how.node}"')
+    first = "load it with " + (uses or f'"{how.node}"')
     taken = [component.part for component in taken_from(file)]
     if len(taken) == len(file.components) or not file.is_checkpoint:
         yield first
@@ -136,6 +146,12 @@ def _steps(file: ModelFile, how: Loading) -> Iterator[str]:
     if needs:
         yield f"it needs {', and '.join(needs)}"
     yield from _how_to_sample(file)
+
+
+def _steps(file: ModelFile, how: Loading) -> Iterator[str]:
+    first, *rest = steps_to_load(file, how)
+    yield f"put it in models/{how.folder}, and {first}"
+    yield from rest
     if how.plugin:
         passes_metadata = ", in a version that passes metadata on" * bool(file.model.family.configuration.for_header)
         yield f"install the plugin {how.plugin}{passes_metadata}"

@@ -1,11 +1,13 @@
 import ast
 import graphlib
+import sys
 
 import pytest
 
 from tests.support import ROOT
 
 NEVER = {"torch", "ggml", "pickle", "marshal", "subprocess", "tests", "benchmarks"}
+STARTS_PROGRAMS = ("convert/cards/card.py", "convert/cards/nodes/command.py")  # nvidia-smi, and our own command
 FORBIDDEN = {
     "readers": NEVER | {"writers", "convert", "numba", "typer", "tqdm"},
     "writers": NEVER | {"convert", "typer", "tqdm"},
@@ -18,12 +20,13 @@ def test_imports_go_one_way_and_nothing_is_evaluated_or_printed(package):
     files = list((ROOT / package).rglob("*.py"))
     assert files
     for file in files:
+        forbidden = FORBIDDEN[package] - ({"subprocess"} if file.as_posix().endswith(STARTS_PROGRAMS) else set())
         for node in ast.walk(ast.parse(file.read_text())):
             match node:
                 case ast.Import(names):
-                    assert not {name.name.split(".")[0] for name in names} & FORBIDDEN[package], file
+                    assert not {name.name.split(".")[0] for name in names} & forbidden, file
                 case ast.ImportFrom(module):
-                    assert module.split(".")[0] not in FORBIDDEN[package], file
+                    assert (module or "").split(".")[0] not in forbidden, file
                 case ast.Name(name):
                     assert name not in ("eval", "exec", "__import__", "print"), file
                 case ast.Attribute(attr=name):
@@ -109,3 +112,14 @@ def test_only_writers_know_the_classes_of_encodings():
         for module, file in MODULES.items()
         if module.startswith("convert.") and "LayerEncoding" in file.read_text()
     ]
+
+
+def test_the_nodes_import_only_comfyui_and_the_standard_library():
+    allowed = {"comfy", "folder_paths", "nodes", *sys.stdlib_module_names}
+    for file in (ROOT / "convert/cards/nodes").glob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            match node:
+                case ast.Import(names):
+                    assert {name.name.split(".")[0] for name in names} <= allowed, file
+                case ast.ImportFrom(module, level=0):
+                    assert module.split(".")[0] in allowed, file

@@ -80,9 +80,8 @@ def errors_of(samples: Sequence[Sample], encodings: Sequence[Encoding | None]) -
 
 
 def _counted_on(planned: Planned) -> Curve | None:
-    """A curve that is partly guessed may bring nothing."""
     curve = planned.curve
-    if curve and planned.follows_its_curve and not curve.is_guessed and planned.weight.shape[-1] <= LONGEST_ROW:
+    if curve and planned.is_surely_guided and planned.weight.shape[-1] <= LONGEST_ROW:
         return curve if curve.directions else None
     return None
 
