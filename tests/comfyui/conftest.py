@@ -9,7 +9,7 @@ from tests.comfyui import program
 from tests.support import ROOT
 
 
-def _checkout(variable, landmark):
+def checkout(variable, landmark):
     if not os.environ.get(variable):
         pytest.skip(f"{variable} names no checkout")
     folder = ROOT / Path(os.environ[variable]).expanduser()
@@ -21,8 +21,8 @@ def _checkout(variable, landmark):
 def comfyui_process(tmp_path_factory):
     """Its own, since ComfyUI changes torch's settings and we replace modules for it."""
     folders = (
-        _checkout("COMFYUI", "comfy/sd.py"),
-        _checkout("COMFYUI_GGUF", "loader.py"),
+        checkout("COMFYUI", "comfy/sd.py"),
+        checkout("COMFYUI_GGUF", "loader.py"),
         tmp_path_factory.mktemp("base"),
     )
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), program.start, folders) as process:
