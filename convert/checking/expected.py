@@ -18,7 +18,7 @@ from readers.contents import Contents
 from readers.errors import TensorError
 from readers.tensors.tensor import TensorStorage
 from readers.text import listed, program
-from writers.formats.gguf_file import FILE_TYPE
+from writers.formats.gguf_file import ARCHITECTURE, FILE_TYPE
 from writers.formats.known import format_of
 
 _UNTRANSLATED = (
@@ -54,7 +54,7 @@ def as_written(written: Contents, source: str) -> Written:
 
 
 def expected_plan(written: Contents, source: str, options: Options, session: Session, whole_set: bool) -> Plan:
-    """A release may translate more names, or raise other weights in a mix. An earlier one's file is still sound."""
+    """A release may know more families and names, or raise other weights in a mix. An earlier one's file is sound."""
     if structure.KEY in written.metadata and not options.ema:  # only --all writes it
         options = replace(options, all=True)
     if options.tied is None and not options.all and tied.is_recorded(written.metadata.items(), written.root):
@@ -87,7 +87,8 @@ def expected_plan(written: Contents, source: str, options: Options, session: Ses
                 warnings.append(_UNTRANSLATED)
     if options.type and _has_names_of(written, plan) and _has_the_asked_label(written, plan, options):
         differing = _typed_otherwise(written, plan)
-        if differing and (is_untranslated or _is_another_mix(written, differing, options)):
+        is_of_a_new_family = written.metadata.get(ARCHITECTURE) != plan.metadata.get(ARCHITECTURE)
+        if differing and (is_untranslated or is_of_a_new_family or _is_another_mix(written, differing, options)):
             names = listed((tensor.name for tensor in differing), 3)
             warnings.append(f"this release's {options.type.name} has other types for {names}, which passes")
             plan = at_its_own_types(replace(options, type=None))

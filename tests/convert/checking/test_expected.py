@@ -33,6 +33,15 @@ def test_names_that_were_not_translated(cli, verdict):
     assert verdict(status=1)["tensors"][0]["name"] == "proj_out.bias"
 
 
+def test_a_family_that_was_not_known(cli, verdict):
+    signs = ("visual_transformer_blocks.0.cross_attention.key_norm", "pooled_text_embeddings.norm")
+    kandinsky = {f"{name}.weight": seeded(32) for name in signs} | {"out_layer.out_layer.weight": seeded(64, 256)}
+    cli(saved(kandinsky | MLP), "out.gguf", "--target", "none", "--type", "q8_0")
+    assert "other types for out_layer.out_layer.weight" in verdict("--type", "q8_0")["warnings"][0]
+    damage("out_layer.out_layer.weight")
+    assert not verdict("--type", "q8_0", status=1)["ok"]
+
+
 def test_a_mix_that_raised_other_weights(cli, verdict):
     cli(saved(MLP), "out.gguf", "--type", "q4_k_m", "--tensor-type-rules", "down_proj=q4_k")
     assert "other types for layers.0.mlp.down_proj.weight" in verdict("--type", "q4_k_m")["warnings"][0]
