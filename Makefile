@@ -64,9 +64,9 @@ test-comfyui: checkouts $(READY)-test $(READY)-comfyui ## COMFYUI=dir COMFYUI_GG
 	$(BIN)/pytest -q -m comfyui tests/comfyui
 	test -z "$$CASES" || CONVERT='$(abspath $(CONVERT))' $(BIN)/python "$$CASES" build/cases
 
-records: checkouts $(READY)-test $(READY)-comfyui ## COMFYUI=dir COMFYUI_GGUF=dir SDCPP=dir PROBE=program: ask the loaders again
+records: checkouts $(READY)-test $(READY)-comfyui ## COMFYUI=dir COMFYUI_GGUF=dir SDCPP=dir PROBE=program [ONLY='Wan LoRA']: ask the loaders again
 	@test -n "$$SDCPP" -a -x "$$PROBE" || { echo 'name SDCPP=dir and PROBE=program; see docs/development.md' >&2; exit 2; }
-	$(BIN)/python -m tests.loaders "$$COMFYUI" "$$COMFYUI_GGUF" "$$SDCPP" "$$PROBE"
+	$(BIN)/python -m tests.loaders "$$COMFYUI" "$$COMFYUI_GGUF" "$$SDCPP" "$$PROBE" $(ONLY)
 
 checkouts:
 	@test -n "$$COMFYUI" -a -n "$$COMFYUI_GGUF" || { echo 'name both checkouts: COMFYUI=dir COMFYUI_GGUF=dir' >&2; exit 2; }

@@ -1,6 +1,6 @@
 """Renews `records/`: python -m tests.loaders COMFYUI COMFYUI_GGUF SDCPP PROBE [WORD...]
 
-With words, it only shows the outcomes of the cases whose names have one.
+With words, it asks only about new cases and those whose names have one.
 """
 
 import contextlib
@@ -45,27 +45,31 @@ def _outcome(probe, case, loader, shapes, metadata):
     return f"ignores {len(ignored)} of {len(modules)}, as {ignored[-1]}" if ignored else records.LOADS
 
 
-def _rows(probe, names):
-    for name in names:
-        known = {}
-        for target, loaders in CASES[name].trials.items():
-            shapes, metadata = _output(CASES[name], target)
-            for loader in loaders:
-                key = loader, records.digest(shapes), str(metadata)
-                known[key] = known.get(key) or _outcome(probe, CASES[name], loader, shapes, metadata)
-                yield "\t".join([name, target, loader, key[1], known[key]])
+def _rows(probe, name):
+    known = {}
+    for target, loaders in CASES[name].trials.items():
+        shapes, metadata = _output(CASES[name], target)
+        for loader in loaders:
+            key = loader, records.digest(shapes), str(metadata)
+            known[key] = known.get(key) or _outcome(probe, CASES[name], loader, shapes, metadata)
+            yield "\t".join([name, target, loader, key[1], known[key]])
 
 
 def main(comfyui, comfyui_gguf, sdcpp, probe, words):
     commits = _commit("ComfyUI", comfyui), _commit("stable-diffusion.cpp", sdcpp)
     program.start(comfyui, comfyui_gguf, Path.cwd())
-    if words:
-        print(*_rows(probe, [name for name in CASES if any(word in name for word in words)]), sep="\n")
-        return
+    outcomes = records.FOLDER / "outcomes.tsv"
+    earlier = outcomes.read_text().splitlines() if words else []
+    if words and tuple(earlier[:2]) != commits:
+        sys.exit("the records are of other commits; renew them all")
     modules = MODULES | MORE_MODULES
     _write_built("comfyui", commits[0], {name: comfyui_judge.shapes_of(*modules[name]) for name in modules})
     _write_built("sdcpp", commits[1], {name: sdcpp_judge.shapes_of(probe, SEEDS[name]) for name in SEEDS})
-    (records.FOLDER / "outcomes.tsv").write_text("\n".join([*commits, *_rows(probe, CASES), ""]))
+    rows = []
+    for name in CASES:
+        kept = [] if any(word in name for word in words) else [row for row in earlier if row.startswith(f"{name}\t")]
+        rows += kept or _rows(probe, name)
+    outcomes.write_text("\n".join([*commits, *rows, ""]))
 
 
 if __name__ == "__main__":
