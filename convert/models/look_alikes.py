@@ -20,6 +20,7 @@ _SIGNS = (
     ("Mochi", Sign("t5_yproj.")),
     ("Mochi", Sign("pos_frequencies", "time_embed.pooler.")),
     ("CogVideoX", Sign("patch_embed.text_proj.", "norm_final.")),
+    ("PixelDiT", Sign("core.pixel_embedder.")),
     ("SeedVR2", Sign("vid_in.proj.", "emb_in.")),
     ("Stable Cascade", Sign("clf.1.", "down_blocks.")),
     ("SVD", Sign("down_blocks.0.resnets.0.spatial_res_block.")),

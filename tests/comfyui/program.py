@@ -108,16 +108,19 @@ def forward(path, *arguments, sizes=None, **keywords):
     """
     import comfy.model_detection
 
-    detect = comfy.model_detection.detect_unet_config
+    detect = comfy.model_detection.model_config_from_unet
+
+    def resized(*arguments, **keywords):
+        if config := detect(*arguments, **keywords):
+            config.unet_config |= sizes or {}
+        return config
 
     def as_tensor(value):
         if isinstance(value, list):
             return list(map(as_tensor, value))
         return torch.from_numpy(value) if hasattr(value, "__array_interface__") else value
 
-    with mock.patch.object(
-        comfy.model_detection, "detect_unet_config", lambda *a, **k: detect(*a, **k) | (sizes or {})
-    ):
+    with mock.patch.object(comfy.model_detection, "model_config_from_unet", resized):
         network = diffusion_model(path).model.diffusion_model
     result = network(*map(as_tensor, arguments), **{name: as_tensor(value) for name, value in keywords.items()})
     parts = result if isinstance(result, list) else [result]  # a video, and its sound

@@ -216,6 +216,27 @@ def test_joy_image_computes_what_diffusers_does(comfyui):
     assert_agrees(forward(comfyui, latent, time, text), model()(latent, time, text, return_dict=False)[0])
 
 
+def test_ideogram_computes_what_diffusers_does(comfyui):
+    from diffusers.models.transformers import transformer_ideogram4 as theirs
+
+    sizes = {"num_attention_heads": 2, "intermediate_size": 64, "llm_features_dim": 96}
+    model = build("Ideogram4Transformer2DModel", sizes | {"num_layers": 1})
+    convert.convert("diffusers.safetensors", "out.safetensors", target="comfyui")
+    latent, sigma, text = seeded(1, 128, 2, 3), torch.tensor([0.75]), seeded(1, 5, 96)
+    found = comfyui(program.forward, "out.safetensors", latent.numpy(), sigma.numpy(), text.numpy(), sizes=sizes)
+
+    def tokens(picture):
+        return picture.unflatten(1, (32, 4)).transpose(1, 2).flatten(1, 2).flatten(2).mT
+
+    of_picture = torch.cartesian_prod(*map(torch.arange, (1, 2, 3))) + theirs.IMAGE_POSITION_OFFSET
+    places = torch.cat([torch.arange(5)[:, None].expand(5, 3), of_picture])[None]
+    kinds = torch.tensor([[theirs.LLM_TOKEN_INDICATOR] * 5 + [theirs.OUTPUT_IMAGE_INDICATOR] * 6])
+    pad = torch.nn.functional.pad
+    both = pad(tokens(latent), (0, 0, 5, 0)), 1 - sigma, pad(text, (0, 0, 0, 6))
+    expected = model()(*both, places, torch.ones_like(kinds), kinds).sample
+    assert_agrees(tokens(torch.from_numpy(found)).numpy(), -expected[:, 5:])
+
+
 def test_ltx_2_computes_what_diffusers_does_with_the_settings_that_we_record(comfyui):
     settings = {"num_layers": 1, "attention_head_dim": 12, "cross_attention_dim": 384, "rope_type": "split"}
     settings |= {"audio_attention_head_dim": 8, "audio_cross_attention_dim": 256, "caption_channels": 64}

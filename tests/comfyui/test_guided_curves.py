@@ -49,12 +49,18 @@ _QWEN = {"num_layers": 1, "num_attention_heads": 2}
 _COSMOS = {"max_img_h": 240, "max_img_w": 240, "max_frames": 128, "in_channels": 16, "out_channels": 16}
 _COSMOS |= {"patch_spatial": 2, "patch_temporal": 1, "model_channels": 2048, "num_blocks": 1}
 _COSMOS |= {"pos_emb_cls": "rope3d", "use_adaln_lora": True}
+_COSMOS_1 = _COSMOS | {"model_channels": 256, "num_heads": 2, "block_config": "FA-CA-MLP", "affline_emb_norm": True}
+_COSMOS_1 |= {"block_x_format": "THWBD", "extra_per_block_abs_pos_emb": True}
+_COSMOS_1 |= {"extra_per_block_abs_pos_emb_type": "learnable"}
+_KANDINSKY = {"num_text_blocks": 1, "num_visual_blocks": 1, "visual_embed_dim": 132}
+_OMNIGEN = {"num_layers": 1, "num_refiner_layers": 1, "timestep_scale": 1000.0, "text_feat_dim": 2048}
 _HIDREAM = {"patch_size": 2, "caption_channels": [4096, 4096], "llama_layers": [0, 1], "in_channels": 16}
 _HIDREAM |= {"num_layers": 1, "num_single_layers": 1, "num_attention_heads": 2, "axes_dims_rope": [64, 32, 32]}
 _LUMINA = {"in_channels": 16, "dim": 2304, "cap_feat_dim": 2304, "n_layers": 1, "qk_norm": True, "n_heads": 24}
 _LUMINA |= {"n_kv_heads": 8, "axes_dims": [32, 32, 32], "axes_lens": [300, 512, 512]}
 _Z_IMAGE = _LUMINA | {"dim": 3840, "cap_feat_dim": 2560, "n_heads": 30, "n_kv_heads": 30, "axes_dims": [32, 48, 48]}
 _Z_IMAGE |= {"z_image_modulation": True, "time_scale": 1000.0, "pad_tokens_multiple": 32}
+_OF_PIXELS = _Z_IMAGE | {"in_channels": 3, "decoder_hidden_size": 64, "decoder_num_res_blocks": 1}
 _SD3 = {"in_channels": 16, "patch_size": 2, "depth": 2, "input_size": None, "adm_in_channels": 2048}
 _SD3 |= {"num_patches": 64, "pos_embed_max_size": 8, "pos_embed_scaling_factor": None}
 _SD3["context_embedder_config"] = {"target": "torch.nn.Linear", "params": {"in_features": 4096, "out_features": 128}}
@@ -74,7 +80,7 @@ CASES = {
     "HunyuanVideo": Case("HunyuanVideo", _VIDEO | {"vec_in_dim": 768, "guidance_embed": True}, _CLIP, 4096, 768),
     "HunyuanVideo 1.5": Case("HunyuanVideo", _VIDEO_15, _CLIP, 4096),
     "HunyuanVideo 1.5, MeanFlow": Case("HunyuanVideo", _VIDEO_15 | {"meanflow": True}, _CLIP, 4096),
-    "HunyuanImage": Case("HunyuanImage21", _PICTURE, _IMAGE, 4096),
+    "HunyuanImage 2.1": Case("HunyuanImage21", _PICTURE, _IMAGE, 4096),
     "Qwen-Image": Case("QwenImage", _QWEN, _CLIP, 3584),
     "Qwen-Image Layered": Case("QwenImage", _QWEN | {"use_additional_t_cond": True}, _CLIP, 3584),
     "Mage-Flow": Case("MageFlow", _QWEN, (128, 2, 2), 2560),
@@ -84,6 +90,9 @@ CASES = {
     ),
     "HiDream-I1": Case("HiDream", _HIDREAM, _IMAGE, 4096, 2048, _LLAMA),
     "Cosmos": Case("CosmosT2IPredict2", _COSMOS, _CLIP, 1024, sampled=SIGMA / (1 - SIGMA)),
+    "Cosmos 1": Case("CosmosT2V", _COSMOS_1, _CLIP, 1024, sampled=0.002 * (80 / 0.002) ** SIGMA),
+    "Kandinsky 5": Case("Kandinsky5", _KANDINSKY, _CLIP, 3584, 768),
+    "OmniGen 2": Case("Omnigen2", _OMNIGEN, _IMAGE, 2048, 0, _MASK | {"reference_latents": [seeded(1, *_IMAGE)]}),
     "Anima": Case("Anima", _COSMOS, _CLIP, 1024),
     "Ideogram 4": Case("Ideogram4", _QWEN, (128, 2, 2), 53248),
     "Boogu": Case(
@@ -92,6 +101,7 @@ CASES = {
     "PiD": Case("PiD", {"patch_depth": 2, "pixel_depth": 1}, (3, 32, 32), 2304, 0, _LOW_QUALITY, prefix="net."),
     "Lumina 2": Case("Lumina2", _LUMINA, _IMAGE, 2304),
     "Z-Image": Case("ZImage", _Z_IMAGE, _IMAGE, 2560),
+    "Z-Image in pixel space": Case("ZImagePixelSpace", _OF_PIXELS, (3, 4, 4), 2560),
     "SD3": Case("SD3", _SD3, _IMAGE, 4096, 2048),
     "SD 1": Case("SD15", _UNET, (4, 4, 4), 768, sigma=1 / 3),
     "SD 2": Case("SD20", _UNET, (4, 4, 4), 1024, sigma=1 / 3),

@@ -26,6 +26,7 @@ CONFIGS = [
     ("Chroma Radiance", "ChromaRadiance", 3072),
     ("Lumina 2", "Lumina2", 2304),
     ("Z-Image", "ZImage", 3840),
+    ("Z-Image in pixel space", "ZImagePixelSpace", 3840),
     ("Qwen-Image", "QwenImage", 3072),
     ("Mage-Flow", "MageFlow", 3072),
     ("Lens", "Lens", 1536),
@@ -50,6 +51,9 @@ CONFIGS = [
     ("Wan", "WAN21_T2V", 5120),
     ("Wan", "WAN22_T2V", 3072),
     ("Wan S2V", "WAN22_S2V", 5120),
+    ("Wan Fun Camera", "WAN21_Camera", 5120),
+    ("Wan HuMo", "WAN21_HuMo", 5120),
+    ("Wan SCAIL", "WAN21_SCAIL", 5120),
     ("Wan Animate", "WAN22_Animate", 5120),
 ]
 

@@ -174,6 +174,11 @@ VARIANTS = {
     "Wan Fun Control": Case(with_inputs(original(_wan_i2v), "patch_embedding.weight", 48)),
     "Wan with 36 inputs and no image encoder": Case(with_inputs(_wan, "patch_embedding.weight", 36)),
     "Wan with 20 inputs and an image encoder": Case(with_inputs(original(_wan_i2v), "patch_embedding.weight", 20)),
+    "Wan with ref_conv": Case(plus(_wan, {"ref_conv.weight": (1536, 16, 2, 2), "ref_conv.bias": (1536,)})),
+    "Wan 2.2 Fun Camera": Case(
+        with_inputs(without(of_comfyui("Wan Fun Camera"), "_img|img_"), "patch_embedding.weight", 36)
+    ),
+    "Wan SCAIL 1": Case(without(of_comfyui("Wan SCAIL"), "patch_embedding_mask")),
     "Qwen-Image with 128 inputs": Case(with_inputs(of_comfyui("Qwen-Image"), "img_in.weight", 128)),
     "Z-Image with 132 inputs": Case(with_inputs(original(models.z_image), "x_embedder.weight", 132)),
     "SD3 with 33 channels": Case(with_inputs(original(models.sd3), "x_embedder.proj.weight", 33)),
@@ -192,7 +197,7 @@ def with_more_inputs(case):
     return case._replace(shapes=shapes, trials={"none": TRIALS["none"]})
 
 
-_OF_PIXELS = ("Chroma Radiance", "HiDream-O1", "PiD", "MiniT2I", "ESRGAN")
+_OF_PIXELS = ("Chroma Radiance", "HiDream-O1", "PiD", "MiniT2I", "ESRGAN", "Z-Image in pixel space")
 VARIANTS |= {f"{name}, more inputs": with_more_inputs(case) for name, case in WHOLE.items() if name not in _OF_PIXELS}
 CHECKPOINTS = {
     "SD 1": _sd1_whole,

@@ -26,6 +26,15 @@ _HUNYUAN_IMAGE = _HUNYUAN | {"patch_size": [1, 1], "axes_dim": [64, 64], "depth_
 _HUNYUAN_IMAGE |= {"use_cond_type_embedding": False, "vision_in_dim": None}
 _OMNIGEN = {"hidden_size": 2520, "num_layers": 32, "num_attention_heads": 21, "num_kv_heads": 7, "text_feat_dim": 2048}
 _OMNIGEN |= {"axes_dim_rope": [40, 40, 40]}
+Z_IMAGE_OF_PIXELS = {"dim": 3840, "cap_feat_dim": 2560, "n_layers": 2, "n_heads": 30, "n_kv_heads": 30, "qk_norm": True}
+Z_IMAGE_OF_PIXELS |= {"axes_dims": [32, 48, 48], "ffn_dim_multiplier": 8 / 3, "z_image_modulation": True}
+Z_IMAGE_OF_PIXELS |= {
+    "time_scale": 1000.0,
+    "pad_tokens_multiple": 32,
+    "in_channels": 3,
+    "patch_size": 32,
+    "use_x0": True,
+}
 MODULES = {
     "Flux 1": ("flux.model.Flux", _FLUX_1),
     "Flux 2": ("flux.model.Flux", _FLUX2),
@@ -36,6 +45,10 @@ MODULES = {
     "Wan": ("wan.model.VaceWanModel", {"num_layers": 2, "vace_layers": 2, "vace_in_dim": 96}),
     "Wan Animate": ("wan.model_animate.AnimateWanModel", {"num_layers": 5}),
     "Wan S2V": ("wan.model.WanModel_S2V", {"num_layers": 2}),
+    "Wan Fun Camera": ("wan.model.CameraWanModel", {"num_layers": 2, "in_dim": 32}),
+    "Wan HuMo": ("wan.model.HumoWanModel", {"num_layers": 2}),
+    "Wan SCAIL": ("wan.model.SCAIL2WanModel", {"num_layers": 2}),
+    "Z-Image in pixel space": ("lumina.model.NextDiTPixelSpace", Z_IMAGE_OF_PIXELS),
     "LTX": ("lightricks.model.LTXVModel", {"num_layers": 2}),
     "LTX-2": ("lightricks.av_model.LTXAVModel", {"num_layers": 2}),
     "Qwen-Image": ("qwen_image.model.QwenImageTransformer2DModel", {"num_layers": 2}),
@@ -70,6 +83,7 @@ LTX_2_3 |= {"audio_connector_attention_head_dim": 64, "connector_apply_gated_att
 MORE_MODULES = {
     "Chroma": ("chroma.model.Chroma", _BLOCKS | {"in_channels": 64, "out_channels": 64} | _APPROXIMATOR),
     "Wan 1.3B": ("wan.model.VaceWanModel", _WAN_1_3B | {"vace_layers": 15, "vace_in_dim": 96}),
+    "Wan 2.2 Fun Control": ("wan.model.WanModel", {"num_layers": 2, "in_dim": 52, "in_dim_ref_conv": 16}),
     "LTX-2.3": ("lightricks.av_model.LTXAVModel", LTX_2_3 | {"num_layers": 2}),
     "MiniMax-H3": ("minimax.model.MiniMaxH3Model", {"num_layers": 2}),
     "MiniMax-H3, pruned": (

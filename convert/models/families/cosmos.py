@@ -113,7 +113,7 @@ def _curve(model: Embedder) -> Array:
 
 def _first_curve(model: Embedder) -> Array:
     """Its timestep is a quarter of the logarithm of a noise level from 0.002 to 80."""
-    return _normed_waves(model, -1.554 + 2.65 * model.sigma, "affline_norm")
+    return _normed_waves(model, -1.55365 + 2.64916 * model.sigma, "affline_norm")
 
 
 def _time_fed(pair: str, curve: Callable[[Embedder], Array]) -> tuple[TimeFed, ...]:

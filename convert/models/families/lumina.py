@@ -15,19 +15,25 @@ from readers.tensors.dtypes import Array
 
 
 def _next_dit(found: Census, modulation: str) -> Expected:
-    yield from (*biased("x_embedder", "cap_embedder.1"), *plain("cap_embedder.0"), *TIMESTEP, *LAST)
+    yield from (*biased("x_embedder", "cap_embedder.1"), *plain("cap_embedder.0"), *TIMESTEP)
     block = SANDWICH + under("attention", *plain("qkv", "out", "q_norm", "k_norm"))
     yield from under(found.blocks("context_refiner"), *block)
     yield from under(found.blocks("noise_refiner") + found.blocks("layers"), *block, *biased(modulation))
 
 
 def _lumina(found: Census) -> Expected:
-    return _next_dit(found, "adaLN_modulation.1")
+    yield from (*_next_dit(found, "adaLN_modulation.1"), *LAST)
 
 
 def _z_image(found: Census) -> Expected:
-    yield from ("x_pad_token", "cap_pad_token")
-    yield from _next_dit(found, "adaLN_modulation.0")
+    yield from ("x_pad_token", "cap_pad_token", *_next_dit(found, "adaLN_modulation.0"), *LAST)
+
+
+def _of_pixels(found: Census) -> Expected:
+    """A small decoder stands for both the last layer and the VAE."""
+    yield from ("x_pad_token", "cap_pad_token", *_next_dit(found, "adaLN_modulation.0"))
+    yield from under("dec_net", *biased("cond_embed", "input_embedder.embedder.0", "final_layer.linear"))
+    yield from under(found.blocks("dec_net.res_blocks"), *biased("in_ln", "mlp.0", "mlp.2", "adaLN_modulation.1"))
 
 
 _STACKS = ("noise_refiner.{}", "context_refiner.{}", "layers.{}")
@@ -118,6 +124,17 @@ Z_IMAGE = Family(
         TimeFed(r"(layers|noise_refiner)\.\d+\.adaLN_modulation\.0", _z_image_curve),
         TimeFed(r"final_layer\.adaLN_modulation\.1", lambda model: silu(_z_image_curve(model))),
     ),
+)
+Z_IMAGE_OF_PIXELS = Z_IMAGE.variant(
+    "Z-Image in pixel space",
+    (Sign("cap_embedder.0.weight", "dec_net.cond_embed."),),
+    anatomy=Anatomy(_of_pixels, "x_embedder.bias", r"layers\.\d+", ("norm_final", "__x0__")),
+    memory=(MemoryUse(factor=0.03, pixel_stride=1),),
+    workflows=(Workflow("lumina2", (QWEN3_4B,), None, (0, 16, 0)),),
+    sdcpp=UNSUPPORTED,
+    comfyui=Support(widths={3840}),
+    needs=("llm",),
+    time_fed=Z_IMAGE.time_fed[:1],
 )
 LUMINA2 = Z_IMAGE.variant(
     "Lumina 2",

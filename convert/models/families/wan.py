@@ -1,6 +1,6 @@
 """Wan 2.1 and 2.2: from text, from images, VACE, Animate and S2V."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from convert.models.anatomy import Anatomy, Census, Expected, Shapes, biased, plain, under
 from convert.models.configuration import Configuration
@@ -27,10 +27,28 @@ def _wan(found: Census) -> Expected:
     yield from found.all_or_none(*under("img_emb.proj", *biased("0", "1", "3", "4")), *image_keys)
     control = under(found.blocks("vace_blocks"), *_WAN_BLOCK, *biased("after_proj"))
     yield from found.all_or_none(*biased("vace_patch_embedding", "vace_blocks.0.before_proj"), *control)
+    yield from found.all_or_none(*biased("ref_conv"))
 
 
-def _anatomy(*extras: str) -> Anatomy:
-    return Anatomy(_wan, "patch_embedding.bias", r"blocks\.\d+", extras)
+def _camera(found: Census) -> Expected:
+    yield from _wan(found)
+    yield from under("control_adapter", *biased("conv", "residual_blocks.0.conv1", "residual_blocks.0.conv2"))
+
+
+def _humo(found: Census) -> Expected:
+    yield from _wan(found)
+    yield from biased(*(f"audio_proj.audio_proj_glob_{layer}.layer" for layer in ("1", "2", "3", "norm")))
+    attention = under("audio_cross_attn", *biased("q", "k", "v", "o"), *plain("norm_q", "norm_k"))
+    yield from under(found.blocks("blocks"), *under("audio_cross_attn_wrapper", *attention, *biased("norm1_audio")))
+
+
+def _scail(found: Census) -> Expected:
+    yield from (*_wan(found), *biased("patch_embedding_pose"))
+    yield from found.all_or_none(*biased("patch_embedding_mask"))  # SCAIL 2's
+
+
+def _anatomy(*extras: str, expected: Callable[[Census], Expected] = _wan) -> Anatomy:
+    return Anatomy(expected, "patch_embedding.bias", r"blocks\.\d+", extras)
 
 
 _ATTENTION = (
@@ -113,9 +131,25 @@ def _channels(found: Census) -> str | None:
 
 
 def _channels_with_images(found: Census) -> str | None:
-    """ComfyUI tells the variants that have modules of their own by those, and the others by their inputs."""
-    has_own_modules = any(map(found.has, ("control_adapter.", "patch_embedding_", "face_adapter.", "vace_", "audio_")))
-    return takes("patch_embedding.weight", 36, 48)(found) if found.has("img_emb.") and not has_own_modules else None
+    """ComfyUI tells VACE by its modules, and the others by their inputs."""
+    is_by_inputs = found.has("img_emb.") and not found.has("vace_")
+    return takes("patch_embedding.weight", 36, 48)(found) if is_by_inputs else None
+
+
+def _camera_channels(found: Census) -> str | None:
+    return takes("patch_embedding.weight", 32 if found.has("img_emb.") else 36)(found)
+
+
+def _pose_channels(found: Census) -> str | None:
+    return takes("patch_embedding_pose.weight", *found.columns("patch_embedding.", "weight"))(found)
+
+
+def _no_reference(found: Census) -> str | None:
+    return "it would skip ref_conv, which takes the reference picture" if found.has("ref_conv.") else None
+
+
+def _since(*version: int) -> tuple[Workflow, ...]:
+    return (Workflow("wan", (UMT5_XXL,), WAN_2_1_VAE, version),)
 
 
 _KEY_NORM = "blocks.0.cross_attn.norm_k.weight"
@@ -143,7 +177,7 @@ WAN = Family(
         Workflow("wan", (UMT5_XXL,), WAN_2_1_VAE),
     ),
     configuration=Configuration({"attention_head_dim": 128, "patch_size": [1, 2, 2], "eps": 1e-6}),
-    sdcpp=Support(sizes={(1536, 30), (3072, 30), (5120, 40)}, limits=(_channels,)),
+    sdcpp=Support(sizes={(1536, 30), (3072, 30), (5120, 40)}, limits=(_channels, _no_reference)),
     comfyui=Support(head_width=128, limits=(_channels_with_images,)),
     needs=("vae", "t5xxl"),
     latent_channels=(16, 48),
@@ -170,13 +204,34 @@ WAN = Family(
 S2V = WAN.variant(
     "Wan S2V",
     (Sign(_KEY_NORM, "casual_audio_encoder."),),
-    workflows=(Workflow("wan", (UMT5_XXL,), WAN_2_1_VAE, (0, 3, 54)),),
+    workflows=_since(0, 3, 54),
     anatomy=_anatomy("casual_audio_encoder", "audio_injector", "cond_encoder", "frame_packer", "trainable_cond_mask"),
     sdcpp=Support(refusal="it has Wan without this variant's modules"),
+    comfyui=Support(head_width=128),
 )
 ANIMATE = S2V.variant(
     "Wan Animate",
     (Sign(_KEY_NORM, "face_adapter."),),
-    workflows=(Workflow("wan", (UMT5_XXL,), WAN_2_1_VAE, (0, 3, 60)),),
+    workflows=_since(0, 3, 60),
     anatomy=_anatomy("face_adapter", "face_encoder", "motion_encoder", "pose_patch_embedding"),
+)
+CAMERA = S2V.variant(
+    "Wan Fun Camera",
+    (Sign(_KEY_NORM, "control_adapter."),),
+    workflows=_since(0, 3, 51),
+    anatomy=_anatomy(expected=_camera),
+    comfyui=Support(head_width=128, limits=(_camera_channels,)),
+)
+HUMO = S2V.variant(
+    "Wan HuMo",
+    (Sign(_KEY_NORM, "audio_proj.audio_proj_glob_1."),),
+    workflows=_since(0, 3, 60),
+    anatomy=_anatomy(expected=_humo),
+)
+SCAIL = S2V.variant(
+    "Wan SCAIL",
+    (Sign(_KEY_NORM, "patch_embedding_pose."),),
+    workflows=(_since(0, 25, 0)[0]._replace(when=InputSize("patch_embedding_mask.weight", 28)), *_since(0, 16, 0)),
+    anatomy=_anatomy(expected=_scail),
+    comfyui=Support(head_width=128, limits=(_pose_channels,)),
 )
