@@ -116,7 +116,8 @@ def test_it_samples_as_comfyuis_own_loaders_do_and_converts_once(server, base, o
     prompt = sampling(ours(size=size, lora_2="style.safetensors", strength_2=0.8))
     first, written = server.run(prompt), files(own)
     assert relative_rmse(latent(base, first), expected) < 0.2 * relative_rmse(without, expected)
-    assert "Flux 1" in first["outputs"]["model"]["summary"][0] and len(written) == 2
+    (summary,) = first["outputs"]["model"]["summary"]
+    assert "Flux 1" in summary and "style.safetensors at 0.8" in summary and len(written) == 2
     again = server.run(prompt)
     assert files(own) == written and again["outputs"]["model"] == first["outputs"]["model"]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import command
-from .lists import Listed, models_in, one_of, size_text
+from .lists import Listed, models_in, one_of, size_text, state_of
 
 
 def _files() -> dict[str, Listed]:
@@ -36,6 +36,12 @@ class CkptConvertInspect:
     @classmethod
     def INPUT_TYPES(cls) -> dict[str, Any]:
         return {"required": {"file": (list(_files()),)}}
+
+    @classmethod
+    def IS_CHANGED(cls, file: object = None) -> str:
+        """So that ComfyUI notices a file that was replaced."""
+        listed = _files().get(str(file))
+        return str(listed and state_of(listed.path))
 
     def inspect(self, file: object) -> dict[str, Any]:
         files = _files()

@@ -37,5 +37,10 @@ def one_of(choices: Collection[str], given: object, title: str) -> str:
     raise CkptConvertError(f"{given!r} is not in the list of this node's {title}; choose one that is")
 
 
+def state_of(path: str | os.PathLike[str]) -> list[int]:
+    status = os.stat(path)
+    return [status.st_size, status.st_mtime_ns]
+
+
 def size_text(nbytes: int) -> str:
     return f"{nbytes / 1e9:.1f} GB" if nbytes >= 1e9 else f"{nbytes / 1e6:.1f} MB"

@@ -15,7 +15,7 @@ import nodes
 
 from . import command
 from .command import CkptConvertError
-from .lists import Listed, files_in, models_in, one_of, size_text
+from .lists import Listed, files_in, models_in, one_of, size_text, state_of
 
 MY_CARD, NO_LORA = "my card", "none"
 SIZES = [MY_CARD, "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q3_k_m", "int8_convrot", "fp8", "nvfp4", "bf16", "f16"]
@@ -28,11 +28,12 @@ _LONGEST_STEM = 48
 
 
 class _Request(NamedTuple):
-    """`inputs` are the paths of the model and its LoRAs."""
+    """`inputs` are the paths of the model and its LoRAs, and `merged` has the LoRAs in words."""
 
     model: Listed
     flags: list[str]
     inputs: list[str]
+    merged: list[str]
 
     @property
     def digest(self) -> str:
@@ -75,7 +76,7 @@ def _request(model: object, size: object, slots: dict[str, Any]) -> _Request:
     source = models[one_of(models, model, "models")]
     flags = _for_my_card() if size == MY_CARD else _for_a_type(one_of(SIZES, size, "sizes"))
     flags += ["--target=comfyui", *["--only=diffusion-model"] * (source.folder == "checkpoints")]
-    inputs = [source.path]
+    inputs, merged = [source.path], []
     for slot in LORA_SLOTS:
         name, strength = slots.get(f"lora_{slot}", NO_LORA), slots.get(f"strength_{slot}", 1.0)
         if not (isinstance(strength, (int, float)) and math.isfinite(strength)):
@@ -83,12 +84,8 @@ def _request(model: object, size: object, slots: dict[str, Any]) -> _Request:
         if name != NO_LORA and strength:
             inputs.append(loras[one_of(loras, name, "LoRAs")].path)
             flags.append(f"--lora={inputs[-1]}:{strength:g}")
-    return _Request(source, flags, inputs)
-
-
-def _state(path: str | Path) -> list[int]:
-    status = os.stat(path)
-    return [status.st_size, status.st_mtime_ns]
+            merged.append(f"merged {name} at {strength:g}")
+    return _Request(source, flags, inputs, merged)
 
 
 def _own_folder() -> Path:
@@ -105,13 +102,13 @@ def _earlier(record_path: Path) -> dict[str, Any] | None:
     """The record of an output, if that is still just as we wrote it."""
     with contextlib.suppress(OSError, ValueError, KeyError):
         record: dict[str, Any] = json.loads(record_path.read_text(encoding="utf-8"))
-        if _state(record_path.with_name(record["name"])) == record["state"]:
+        if state_of(record_path.with_name(record["name"])) == record["state"]:
             return record
     return None
 
 
-def _summary(report: dict[str, Any], outcome: str) -> str:
-    lines = [report["model"], report["card"] and report["card"]["reason"], outcome]
+def _summary(report: dict[str, Any], *outcome: str) -> str:
+    lines = [report["model"], report["card"] and report["card"]["reason"], *outcome]
     if report["card"] and report["card"]["is_offloaded"] and not _has_plugin():
         lines.append(f"with {_PLUGIN}, it could be made smaller")
     return "\n".join([*filter(None, lines), *(f"warning: {text}" for text in report["warnings"])])
@@ -127,7 +124,7 @@ def _require_loadable(plan: dict[str, Any]) -> None:
 
 def _converted(request: _Request) -> tuple[Listed, str]:
     """The file to load, and the summary."""
-    record_path, inputs = _own_folder() / f"{request.digest}.json", list(map(_state, request.inputs))
+    record_path, inputs = _own_folder() / f"{request.digest}.json", list(map(state_of, request.inputs))
     earlier = _earlier(record_path)
     if earlier and earlier["inputs"] == inputs:
         return _own_file(earlier["name"]), earlier["summary"]
@@ -147,8 +144,9 @@ def _converted(request: _Request) -> tuple[Listed, str]:
         output.unlink(missing_ok=True)  # the cancel may have come just as it was finished
         raise
     file = _own_file(output.name)
-    summary = _summary(report, f"{file.name} ({size_text(report['source_bytes'])} -> {size_text(report['nbytes'])})")
-    record = {"name": output.name, "state": _state(output), "inputs": inputs, "summary": summary}
+    sizes = f"{size_text(report['source_bytes'])} -> {size_text(report['nbytes'])}"
+    summary = _summary(report, *request.merged, f"wrote {file.name} ({sizes})")
+    record = {"name": output.name, "state": state_of(output), "inputs": inputs, "summary": summary}
     record_path.write_text(json.dumps(record), encoding="utf-8")
     return file, summary
 
@@ -174,7 +172,7 @@ class CkptConvertLoad:
     def IS_CHANGED(cls, model: object = None, size: object = None, **slots: Any) -> str:
         """So that ComfyUI notices a file that was replaced. `load` reports what is wrong."""
         try:
-            return str(list(map(_state, _request(model, size, slots).inputs)))
+            return str(list(map(state_of, _request(model, size, slots).inputs)))
         except CkptConvertError:
             return ""
 
