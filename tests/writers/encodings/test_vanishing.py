@@ -2,10 +2,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from convert import DType
 from readers.metadata import Metadata
-from tests.support import QUANTIZED, encoded, storage
+from tests.support import QUANTIZED, encoded, saved, storage
 from writers import output
 from writers.encodings.meter import about_zeros, metered
 from writers.encodings.vanishing import Tally
@@ -76,6 +77,14 @@ def test_the_share_does_not_depend_on_the_chunks(dtype):
             tally.add(at, x[at : at + size].view("u1").data, data[dtype.nbytes(at) : dtype.nbytes(at + size)])
         shares.add(tally.lost_share())
     assert len(shares) == 1 and 0.3 < shares.pop() < 0.7
+
+
+@pytest.mark.parametrize("name", ["fp8", "mxfp8", "nvfp4", "int8"])
+def test_comfyuis_layer_types_warn_too(cli, name):
+    wiped = normal(1e-7)
+    wiped[:, ::16] = 100
+    source = saved({"wiped.0.weight": torch.from_numpy(wiped), "sound.0.weight": torch.from_numpy(normal(0.02))})
+    assert "into zeros in wiped.0.weight;" in cli(source, "out.safetensors", "--type", name).err
 
 
 def test_a_write_names_the_tensor_once_though_it_is_read_again():
