@@ -7,6 +7,7 @@ from convert.lora.adapter import Patch, PatchKind
 from convert.lora.base import Base
 from convert.lora.config import PeftConfig
 from convert.lora.keys import Slot, address_of
+from convert.lora.sites import loaded_names
 from convert.models import tied_names
 from convert.weights import Weight
 from readers.errors import TensorError
@@ -21,6 +22,10 @@ _OWN_ENDING = re.compile(r"(For[A-Z]\w*|LMHeadModel|Model)$")
 _SCORES = re.compile(r"(classifier(\.out_proj)?|score|qa_outputs)\.(weight|bias)")  # one for each label
 _IN_A_BLOCK = re.compile(r"\.\d+\.")
 _USUAL_LABELS = 2
+# Their classifiers of sequences read from a pooler, which their masked language models lack.
+_POOLED = """
+    albert bert canine deberta deberta-v2 ernie fnet gte layoutlm luke markuplm megatron-bert nomic_bert rembert
+    roc_bert squeezebert tapas"""
 
 
 def _name_of(patch: Patch) -> str:
@@ -50,6 +55,14 @@ def _classifiers_ending(base: Base, config: PeftConfig) -> str | None:
     return found[0] if found else _CLASSIFIERS.get(task)
 
 
+def _require_pooler(base: Base) -> None:
+    if base.config.get("model_type") in _POOLED.split() and not any("pooler." in name for name in base.weights):
+        raise TensorError(
+            "its classifier was trained on a pooler that neither it nor the model holds; give as IN the classifier "
+            "as it was saved before training, or train it again with the pooler in modules_to_save"
+        )
+
+
 def take_classifier(base: Base, patches: Sequence[Patch], config: PeftConfig) -> None:
     """It is trained on a base that has another head, or none."""
     if not (ending := _classifiers_ending(base, config)):
@@ -63,6 +76,8 @@ def take_classifier(base: Base, patches: Sequence[Patch], config: PeftConfig) ->
                 base.resize(weight, trained.values)
             _set_class(base, ending)
             _set_labels(base, trained.shape[0])
+    if ending == _CLASSIFIERS["SEQ_CLS"]:
+        _require_pooler(base)
 
 
 def take_vocabulary(base: Base, patches: Sequence[Patch], config: PeftConfig, table: Weight) -> None:
@@ -96,9 +111,10 @@ def find_outer_level(base: Base, patches: Sequence[Patch]) -> None:
     """A model that is saved without a head lacks the first level of its names. Beside a head it needs that."""
     if "text_config" in base.config or "vision_config" in base.config:  # these are stored with their levels moved
         return
+    names = {*base.weights, *loaded_names(base.weights)}
     for patch in patches:
         level, _, rest = _name_of(patch).partition(".")
-        if rest in base.weights and not any(name.startswith(f"{level}.") for name in base.weights):
+        if rest in names and not any(name.startswith(f"{level}.") for name in names):
             base.outer_level = f"{level}."
         if _IN_A_BLOCK.search(rest):
             return

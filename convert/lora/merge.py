@@ -114,7 +114,8 @@ def _require_some_place(patches: Sequence[Patch], base: Base, adapter: Adapter) 
         way_out = "merge it into the model's safetensors, or make it llama.cpp's with convert_lora_to_gguf.py"
         raise TensorError(f"the model has llama.cpp's names and order of rows, which this LoRA is not for; {way_out}")
     model = f" ({base.model})" if base.model else ""
-    raise TensorError(f"none of its modules is in the model{model}; {_seems(adapter)}")
+    way_out = f". If this is its base, {WITH_PEFT}" if _transformers_config(adapter, base) else ""
+    raise TensorError(f"none of its modules is in the model{model}; {_seems(adapter)}{way_out}")
 
 
 def _require_every_place(adapter: Adapter, base: Base) -> None:

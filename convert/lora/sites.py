@@ -5,7 +5,7 @@ Underscores cannot be turned back into dots, so every name of the model is spell
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
@@ -37,6 +37,14 @@ _OLD_NAMES = (
     (r"LayerNorm\.beta$", "LayerNorm.bias"),
     ("^embed_out", "lm_head"),
 )
+_OLD_VIT_NAMES = (
+    (r"encoder\.layer\.", "layers."),
+    (r"attention\.attention\.([qkv])(uery|ey|alue)", r"attention.\1_proj"),
+    (r"attention\.output\.dense", "attention.o_proj"),
+    (r"intermediate\.dense", "mlp.fc1"),
+    (r"output\.dense", "mlp.fc2"),
+)
+_OF_A_VIT = "encoder.layer.0.layernorm_before.weight"  # BERT has some of those names too, and keeps them
 # What diffusers' fuse_qkv_projections makes of an attention's layers.
 _FUSED = {
     "to_qkv": ("to_q", "to_k", "to_v"),
@@ -83,11 +91,17 @@ def _respelled(weights: Mapping[str, Weight], table: NameTable) -> Iterator[tupl
             yield name, tuple(found[index] for index in range(count))
 
 
+def loaded_names(names: Collection[str]) -> list[str]:
+    """What transformers calls each of a model's tensors, and so what PEFT does."""
+    is_vit = any(name.endswith(_OF_A_VIT) for name in names)
+    return [respelled(name, _OLD_VIT_NAMES if is_vit else _OLD_NAMES) for name in names]
+
+
 def _spellings(weights: Mapping[str, Weight]) -> Iterator[tuple[str, PatchSite]]:
     """Every name that a LoRA may have for a component's tensors, the model's own first."""
-    for name, weight in weights.items():
+    for (name, weight), loaded in zip(weights.items(), loaded_names(weights), strict=True):
         yield name, (_whole(weight),)
-        if (loaded := respelled(name, _OLD_NAMES)) != name:
+        if loaded != name:
             yield loaded, (_whole(weight),)
     shapes = {name: weight.shape for name, weight in weights.items()}
     if (model := recognise(shapes)) is None:
@@ -121,8 +135,8 @@ class _ComponentSites:
         words = _words(name)
         # One of the two names may have further levels, but not both: a decoder's layer is not the encoder's.
         shared = {each: len(words & own) for each in candidates if (own := _words(each)) <= words or words <= own}
-        best = [each for each, count in shared.items() if count == max(shared.values())]
-        return self.find(best[0]) if len(best) == 1 else None
+        best = {self.find(each) for each, count in shared.items() if count == max(shared.values())}
+        return best.pop() if len(best) == 1 else None
 
 
 class Sites:

@@ -24,7 +24,9 @@ _HEAD = re.compile(
     r"|(^|\.)(predictions|lm_head|mlm_score)\.decoder|^decoder|^pred_layer\.proj)\.weight$"
 )
 _HEAD_BIAS = re.compile(r"(^|\.)(predictions|lm_head)\.decoder\.bias$")
-_BIAS_BY_TOKEN = re.compile(r"(^|\.)((predictions|lm_head)(\.decoder)?\.bias|vocab_projector\.bias|final_logits_bias)$")
+_BIAS_BY_TOKEN = re.compile(
+    r"((^|\.)((predictions|lm_head)(\.decoder)?\.|vocab_projector\.|final_logits_)|^decoder\.)bias$"
+)
 # The models that only gain a head when `tie_word_embeddings` is turned off: T5 also loses a scale, and BERT a bias.
 _HEADS_BY_TABLE = {
     r"(model\.)?((language|text)_model\.)?embed_tokens|(transformer\.)?(wte|word_embeddings)": "lm_head",

@@ -33,6 +33,9 @@ MODELS = {
     "OpenAIGPTLMHeadModel": {"n_positions": 16},
     "BertForMaskedLM": {"intermediate_size": 24},
     "RobertaForMaskedLM": {"intermediate_size": 24},
+    "DebertaV2ForMaskedLM": {"intermediate_size": 24, "pooler_hidden_size": 16},
+    "ModernBertForMaskedLM": {"intermediate_size": 24},
+    "ViTModel": {"intermediate_size": 24, "image_size": 8, "patch_size": 4},
     "T5ForConditionalGeneration": {"d_ff": 24, "d_kv": 8, "num_decoder_layers": 2},
     "Qwen3MoeForCausalLM": LLAMA | {"num_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 8},
 }
@@ -65,6 +68,7 @@ def opened(kind, folder, **more):
 def assert_alike(adapted, folder="merged"):
     loaded, report = opened(type(adapted.get_base_model()), folder, output_loading_info=True)
     inputs = {"input_ids": TEXT} | ({"decoder_input_ids": TEXT} if loaded.config.is_encoder_decoder else {})
+    inputs = {"pixel_values": seeded(1, 3, 8, 8)} if loaded.main_input_name == "pixel_values" else inputs
     assert not report["missing_keys"]
     torch.testing.assert_close(loaded.eval()(**inputs)[0], adapted(**inputs)[0], rtol=1e-3, atol=1e-4)
 
@@ -249,6 +253,7 @@ def test_a_table_or_head_that_was_trained_alone_is_untied(cli, name, fields):
         ("LlamaForCausalLM", {"target_modules": ["q_proj"], "tokens": 44}),
         ("LlamaForCausalLM", {"target_modules": ["embed_tokens"], "ensure_weight_tying": True}),
         ("T5ForConditionalGeneration", {"target_modules": ["q"], "tokens": 44}),
+        ("ModernBertForMaskedLM", {"target_modules": ["Wqkv"], "tokens": 44}),
     ],
 )
 def test_what_was_trained_together_stays_tied(cli, name, fields):
@@ -330,6 +335,43 @@ def test_a_classifier_brings_its_head(cli, name, kind, task, target):
 def test_what_no_merge_can_give(refused, name, fields, words):
     trained(made(name), **fields)
     assert words in refused("base", "--lora", "adapter", out="merged")
+
+
+@pytest.mark.parametrize("family", ["Bert", "DebertaV2"])
+def test_a_classifier_needs_the_pooler_that_it_was_trained_on(cli, refused, family):
+    made(f"{family}ForMaskedLM")
+    kind = getattr(transformers, f"{family}ForSequenceClassification")
+    (model := opened(kind, "base")).save_pretrained("untrained")
+    adapted = trained(model, task_type="SEQ_CLS")
+    assert "pooler" in refused("base", "--lora", "adapter", out="merged")
+    cli("untrained", "merged", "--lora", "adapter")
+    assert_alike(adapted)
+    adapted = trained(opened(kind, "base"), task_type="SEQ_CLS", modules_to_save=["pooler"])
+    cli("base", "whole", "--lora", "adapter")
+    assert_alike(adapted, "whole")
+
+
+def test_a_vits_layers_that_transformers_renames(cli):
+    made("ViTModel")
+    model = opened(transformers.ViTForImageClassification, "base", num_labels=3)
+    adapted = trained(model, target_modules="all-linear", modules_to_save=["classifier"])
+    cli("base", "merged", "--lora", "adapter")
+    assert_alike(adapted)
+    assert {name.partition(".")[0] for name in load_file("merged/model.safetensors")} == {"vit", "classifier"}
+
+
+def test_an_adapter_that_was_trained_without_the_head(cli):
+    made()
+    model = opened(transformers.LlamaModel, "base")
+    adapted = trained(model, target_modules=["q_proj", "embed_tokens"], task_type="FEATURE_EXTRACTION")
+    cli("base", "merged", "--lora", "adapter")
+    assert_alike(adapted)
+
+
+def test_an_adapter_that_finds_no_place_at_all_is_sent_to_peft(refused):
+    made("GPT2LMHeadModel", "other")
+    trained(made(), target_modules=["q_proj"])
+    assert "If this is its base, merge it with PEFT" in refused("other", "--lora", "adapter", out="merged")
 
 
 def test_a_vocabulary_that_was_not_saved(refused):
