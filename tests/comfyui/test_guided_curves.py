@@ -69,7 +69,7 @@ _UNET |= {"num_res_blocks": [1, 1], "channel_mult": [1, 1], "transformer_depth":
 _UNET |= {"transformer_depth_output": [1] * 4, "transformer_depth_middle": 1}
 _MINIMAX = {"hidden_size": 256, "num_layers": 1, "num_attention_heads": 2, "time_embed_hidden_size": 256}
 _IMAGE, _CLIP = (16, 4, 4), (16, 1, 4, 4)
-_MASK = {"attention_mask": torch.ones(1, 3, dtype=torch.long)}
+_EDIT = {"attention_mask": torch.ones(1, 3, dtype=torch.long), "reference_latents": [seeded(1, *_IMAGE)]}
 _LLAMA = {"conditioning_llama3": seeded(1, 2, 3, 4096)}
 _LOW_QUALITY = {"lq_latent": seeded(1, 16, 1, 1), "degrade_sigma": torch.zeros(1)}
 CASES = {
@@ -92,11 +92,11 @@ CASES = {
     "Cosmos": Case("CosmosT2IPredict2", _COSMOS, _CLIP, 1024, sampled=SIGMA / (1 - SIGMA)),
     "Cosmos 1": Case("CosmosT2V", _COSMOS_1, _CLIP, 1024, sampled=0.002 * (80 / 0.002) ** SIGMA),
     "Kandinsky 5": Case("Kandinsky5", _KANDINSKY, _CLIP, 3584, 768),
-    "OmniGen 2": Case("Omnigen2", _OMNIGEN, _IMAGE, 2048, 0, _MASK | {"reference_latents": [seeded(1, *_IMAGE)]}),
+    "OmniGen 2": Case("Omnigen2", _OMNIGEN, _IMAGE, 2048, 0, _EDIT | {"reference_latents": [seeded(1, *_IMAGE)]}),
     "Anima": Case("Anima", _COSMOS, _CLIP, 1024),
     "Ideogram 4": Case("Ideogram4", _QWEN, (128, 2, 2), 53248),
     "Boogu": Case(
-        "Boogu", {"num_layers": 2, "num_double_stream_layers": 1, "num_refiner_layers": 1}, _IMAGE, 4096, 0, _MASK
+        "Boogu", {"num_layers": 2, "num_double_stream_layers": 1, "num_refiner_layers": 1}, _IMAGE, 4096, 0, _EDIT
     ),
     "PiD": Case("PiD", {"patch_depth": 2, "pixel_depth": 1}, (3, 32, 32), 2304, 0, _LOW_QUALITY, prefix="net."),
     "Lumina 2": Case("Lumina2", _LUMINA, _IMAGE, 2304),
@@ -148,7 +148,7 @@ def inputs_seen(case, embedder, layers):
             module.forward = lambda x, count=module.out_features: seeded(*x.shape[:-1], count)
             continue
         for leaf, x in [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]:
-            if x.is_meta:
+            if x.is_meta or leaf in embedder:
                 made = weight(f"{name}.{leaf}".removeprefix("."), x.shape)
                 setattr(module, leaf, torch.nn.Parameter(made, False) if isinstance(x, torch.nn.Parameter) else made)
     x, text = seeded(1, *case.latent), seeded(1, 3, case.text)

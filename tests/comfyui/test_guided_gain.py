@@ -28,6 +28,7 @@ def denoised(path, case):
 
     with mock.patch.multiple(args, fp32_unet=False, bf16_unet=True):
         model = program.diffusion_model(path).model
+    model.manual_cast_dtype = None  # on a CPU it would compute in F32
     assert model.get_dtype_inference() is torch.bfloat16
     x, sigmas = seeded(4, *case.latent), torch.tensor([0.9, 0.6, 0.3, 0.05])
     found = model.apply_model(x, sigmas, c_crossattn=seeded(4, 3, case.text, seed=1))
@@ -43,5 +44,5 @@ def test_a_step_is_nearer_to_the_original(comfyui, family):
     for way in ("nearest", "auto"):
         convert.convert("in.safetensors", "out.gguf", tensor_type_rules=f"{MODULATION}=q2_k", rounding=way, force=True)
         errors[way] = relative_rmse(comfyui(denoised, "out.gguf", case), expected)
-    print(">>", family, errors)
+    print(family, errors)
     assert 0 < errors["auto"] < 0.4 * errors["nearest"]

@@ -289,15 +289,7 @@ def test_diffusers_translates_the_original_names_back(family):
 def test_guided_rounding_draws_nearer_to_the_original(cli, checkpoint, expected):
     found = {}
     for way in ("nearest", "auto"):
-        cli(
-            checkpoint,
-            f"{way}.gguf",
-            "--type",
-            "f16",
-            "--tensor-type-rules",
-            r"emb_layers\.1\.weight=q2_k",
-            "--rounding",
-            way,
-        )
+        rules = r"emb_layers\.1\.weight=q2_k"
+        cli(checkpoint, f"{way}.gguf", "--type", "f16", "--tensor-type-rules", rules, "--rounding", way)
         found[way] = psnr(draw(model=f"{way}.gguf"), expected)
     assert found["auto"] > found["nearest"] + 6
