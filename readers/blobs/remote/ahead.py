@@ -25,6 +25,7 @@ MOST_PIECES = 256  # of either kind
 SPARE_BUFFERS = 4
 BUFFER_BYTES = AHEAD_BYTES + RECENT_BYTES + SPARE_BUFFERS * REQUEST_BYTES
 SMALLEST_GUESS_BYTES = 1 << 16
+HEADER_READ_BYTES = 1 << 10
 STALE_AFTER_BYTES = 4 * AHEAD_BYTES  # a piece that so much reading has passed by is not going to be read
 
 
@@ -149,16 +150,15 @@ class ReadAhead:
                 held.asked_at, held.run = self._bytes_read, 0
 
     def _guess(self, file: Fetchable, offset: int, nbytes: int) -> _Piece:
-        """For a read that nothing holds."""
-        near = [
-            piece.run
-            for piece in self._held()
-            if piece.span.file is file and 0 <= offset - piece.span.stop < SMALLEST_GUESS_BYTES
-        ]
+        """For a read that nothing holds. A short one is of a header, and more of that will follow."""
+        is_of_a_header = nbytes < HEADER_READ_BYTES
+        least = max(nbytes, SMALLEST_GUESS_BYTES * is_of_a_header)
+        reach = min(least, SMALLEST_GUESS_BYTES)
+        near = (each.run for each in self._held() if each.span.file is file and 0 <= offset - each.span.stop < reach)
         run = max(near, default=0)
-        wanted = min(max(nbytes, run, SMALLEST_GUESS_BYTES), REQUEST_BYTES)
+        wanted = min(max(least, run), REQUEST_BYTES)
         # A zip is read backwards from its end.
-        start = min(offset, max(0, file.size - 2 * SMALLEST_GUESS_BYTES)) if nbytes < 1 << 10 else offset
+        start = min(offset, max(0, file.size - 2 * SMALLEST_GUESS_BYTES)) if is_of_a_header else offset
         span = Span(file, start, self._free_until(file, offset, offset + wanted))
         return self._ask(span, run + span.nbytes, is_urgent=True)
 
