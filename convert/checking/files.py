@@ -23,9 +23,12 @@ from readers.contents import Contents
 from readers.errors import InputError, blame
 from readers.opening import paths
 from readers.tensors.decode import UNDECODABLE, decode
+from readers.tensors.dtypes import Array, DType
 from readers.tensors.foresight import foresee
 from readers.tensors.tensor import TensorStorage
 from readers.tree import Tree
+from writers.encodings.decoding import floats_of, held, reader_of
+from writers.encodings.encode import KERNEL_VALUES
 from writers.formats import safetensors_file
 from writers.formats.gguf_file import IMATRIX_COUNT
 from writers.workers import for_each_chunk
@@ -59,6 +62,13 @@ class Verdict:
     overall_rmse: float | None = None
 
 
+def _numbers(data: memoryview, dtype: DType, compiled: bool) -> Array:
+    count = dtype.count(len(data))
+    return (
+        floats_of(held(data, dtype, (count,)), 0, count, True) if compiled and reader_of(dtype) else decode(dtype, data)
+    )
+
+
 def verify_file(source: str, options: Options) -> Verdict:
     verdict = Verdict(source, None)
     with Session(ignore_checksums=options.ignore_checksums) as session, blame(source):
@@ -73,13 +83,14 @@ def verify_file(source: str, options: Options) -> Verdict:
                 tensors.append(TensorStorage(name, tensor.dtype, tensor.shape, tensor.source))
         session.check_growth(sum(tensor.nbytes for tensor in tensors))
         counts, lock = [NotFinite(tensor.name) for tensor in tensors], threading.Lock()
+        compiled = sum(tensor.count for tensor in tensors) >= KERNEL_VALUES
 
         def work(index: int, start: int, count: int) -> None:
             dtype = tensors[index].dtype
             with Scratch(dtype.nbytes(count)) as data, blame(tensor=tensors[index].name):
                 tensors[index].source.read_into(start, data)
                 if (dtype.is_real or dtype.is_complex) and dtype not in UNDECODABLE:
-                    found = decode(dtype, data)
+                    found = _numbers(data, dtype, compiled)
                     if not np.isfinite(found).all():
                         with lock:
                             counts[index].nan += int(np.isnan(found).sum())
