@@ -35,9 +35,10 @@ class Stamp(NamedTuple):
     place: str | None  # of the way from the output to its source
     inputs: str | None  # of the input files as they were
     small_files: Mapping[str, str] = {}  # of each as it was written. One that has been edited since is no longer ours
+    errors: str | None = None  # those that a ladder measured as it wrote the file
 
     def as_metadata(self, is_folder: bool) -> dict[str, str]:
-        record = self._asdict()
+        record = {key: value for key, value in self._asdict().items() if value is not None}
         files = {SMALL_FILES: json.dumps(record.pop("small_files"))}
         return {STAMP: json.dumps(record)} | (files if is_folder else {})
 
@@ -113,4 +114,4 @@ def read(path: Path) -> Stamp | None:
     if not isinstance(record, dict) or record.get("version") not in (1, VERSION):
         return None
     digests = record.get("digest"), record.get("place"), record.get("inputs")
-    return Stamp(record["version"], *digests, files if isinstance(files, dict) else {})
+    return Stamp(record["version"], *digests, files if isinstance(files, dict) else {}, record.get("errors"))
