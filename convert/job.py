@@ -1,20 +1,22 @@
-"""One conversion, from its source to the finished output."""
+"""A conversion, from its source to the finished output; or several of one source, in one pass."""
 
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from convert.destination import asked_format, require_free, resolve
 from convert.options import Options
-from convert.planning.measuring import measuring
+from convert.planning.measuring import Measures, measuring
 from convert.planning.output import OutputPlan, plan_file
-from convert.planning.reads import inputs_of
+from convert.planning.reads import schedule_of
 from convert.planning.reporting import report_of
 from convert.report import Report
 from readers.blobs.files import FileBlob
 from readers.blobs.session import Session
-from readers.errors import OutputError, UsageError, blame
+from readers.blobs.spill import Room
+from readers.errors import ConvertError, OutputError, UsageError, blame, set_aside
 from readers.tensors.foresight import foresee, room_for
 from writers import disk, output
 from writers.output import Destination, Output
@@ -34,37 +36,90 @@ def plan_output(
     return plan_file(source, destination.path, options, session, whole_set)
 
 
+@dataclass(frozen=True, eq=False)
+class Job:
+    """`seal` has the last word on the finished files, before they take their names."""
+
+    plan: OutputPlan
+    options: Options
+    may_replace: Callable[[Path], bool]
+    sums_error: bool = False
+    seal: Callable[[Mapping[Path, Path], Measures], None] = lambda *_: None
+
+    def output(self, session: Session, temporary: Room, measures: Measures | None = None) -> Output:
+        plan, options = self.plan, self.options
+
+        def approve(staged: Mapping[Path, Path]) -> None:
+            assert measures
+            session.finish_checks()
+            if options.verify:
+                from convert.checking.compare import require_match
+
+                require_match(plan, staged, options.threads, session, measures)
+            session.require_unchanged()
+            self.seal(staged, measures)
+
+        return Output(
+            plan.destination,
+            plan.weights,
+            plan.small_files,
+            rivals=lambda: [path for part in plan.parts for path in part.earlier()],
+            may_replace=self.may_replace,
+            inputs=[file.status for file in session.files.values() if isinstance(file, FileBlob)],
+            temporary=temporary,
+            approve=approve,
+        )
+
+
+def _require_room(jobs: Sequence[Job], temporary: Room) -> None:
+    """For all together. Each output checks for its own."""
+    if len(jobs) > 1:
+        folder = jobs[0].plan.destination.folder
+        nbytes = sum(each.nbytes for job in jobs for each in job.plan.weights.values())
+        with blame(str(folder)):
+            disk.require_space(folder, nbytes, temporary)
+
+
+def _rehearsed(job: Job, jobs: Sequence[Job], session: Session, temporary: Room) -> Report:
+    report = report_of(job.plan, job.options, session)
+    try:
+        _require_room(jobs, temporary)
+        output.rehearse(job.output(session, temporary))
+    except (OutputError, OSError) as obstacle:
+        return replace(report, warnings=[*report.warnings, f"a real run would stop: {obstacle}"])
+    return report
+
+
+def carry_out_together(jobs: Sequence[Job], session: Session) -> dict[Job, Report | ConvertError]:
+    """From one read of their source, and with the same way of running."""
+    source, running = jobs[0].plan.source, jobs[0].options
+    schedule = schedule_of([job.plan.entries for job in jobs], is_remote=session.remote is not None)
+    temporary = room_for(schedule.inputs, session.spill, beside=schedule.kept_bytes)
+    if running.dry_run:
+        return {job: _rehearsed(job, jobs, session, temporary) for job in jobs}
+    _require_room(jobs, temporary)
+    failures: dict[Job, ConvertError] = {}
+    measures: dict[Job, Measures] = {}
+    with blame(source), ExitStack() as meters:
+        for job in jobs:
+            with set_aside(failures, job):
+                meter = measuring(job.plan.entries, job.sums_error or running.verify, is_read_back=running.verify)
+                measures[job] = meters.enter_context(meter)
+        outputs = {job.output(session, temporary, each): job for job, each in measures.items()}
+        session.keeper.make_room(schedule.kept_bytes)
+        foresee(schedule.inputs, session)
+        for failed, error in output.write_together(list(outputs), running.threads, schedule.turns).items():
+            failures[outputs[failed]] = error
+    for error in failures.values():
+        error.path = error.path or source
+    return {job: failures.get(job) or report_of(job.plan, job.options, session, measures[job]) for job in jobs}
+
+
 def carry_out(plan: OutputPlan, options: Options, session: Session, may_replace: Callable[[Path], bool]) -> Report:
-    inputs = inputs_of(part.plan for part in plan.parts)
-    planned = Output(
-        plan.destination,
-        plan.weights,
-        plan.small_files,
-        rivals=lambda: [path for part in plan.parts for path in part.earlier()],
-        may_replace=may_replace,
-        inputs=[file.status for file in session.files.values() if isinstance(file, FileBlob)],
-        temporary=room_for(inputs, session.spill),
-    )
-
-    def approve(staged: Mapping[Path, Path]) -> None:
-        session.finish_checks()
-        if options.verify:
-            from convert.checking.compare import require_match
-
-            require_match(plan, staged, options.threads, session, measures)
-        session.require_unchanged()
-
-    if options.dry_run:
-        try:
-            output.rehearse(planned)
-        except (OutputError, OSError) as obstacle:
-            report = report_of(plan, options, session)
-            return replace(report, warnings=[*report.warnings, f"a real run would stop: {obstacle}"])
-        return report_of(plan, options, session)
-    with blame(plan.source), measuring(plan.entries, options.verify, is_read_back=options.verify) as measures:
-        foresee(inputs, session)
-        output.write(planned, options.threads, approve)
-    return report_of(plan, options, session, measures)
+    (result,) = carry_out_together([Job(plan, options, may_replace)], session).values()
+    if isinstance(result, ConvertError):
+        raise result
+    return result
 
 
 def _converted(source: str, destination: Destination, options: Options) -> tuple[Report, OutputPlan]:

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
 from readers.text import printable, shorten
+
+_Key = TypeVar("_Key")
 
 DOWNLOAD_AGAIN = "download or copy it again"
 
@@ -73,3 +76,12 @@ def blame(path: str | None = None, tensor: str | None = None) -> Iterator[None]:
         if error.tensor is None and not isinstance(error, OutputError):
             error.tensor = tensor
         raise
+
+
+@contextmanager
+def set_aside(failures: dict[_Key, ConvertError], key: _Key) -> Iterator[None]:
+    """Around the work for one of several outputs, whose failure is its own unless the input is at fault."""
+    try:
+        yield
+    except (TensorError, OutputError, UsageError) as error:
+        failures[key] = error

@@ -16,7 +16,7 @@ from readers.text import size_text
 
 FAT32_BYTES = (1 << 32) - 1
 _VERBATIM = "\\\\?\\"
-_TEMPORARY = "a temporary copy of compressed, rearranged or sparse input"
+_TEMPORARY = "a temporary copy of compressed, rearranged, sparse or downloaded input"
 
 
 def nearest_existing(path: Path) -> Path:

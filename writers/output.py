@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from readers.blobs.spill import Room
-from readers.errors import OutputError, blame
+from readers.errors import ConvertError, OutputError, blame, set_aside
 from writers import disk, in_use, stream
 from writers.exchange import Exchange
 from writers.formats.layout import Layout
@@ -38,12 +38,13 @@ class Destination(NamedTuple):
             exchange.recover(self.path)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Output:
     """All the files that one conversion makes, and what it may replace.
 
     `rivals` lists the files that a loader would mistake for some of the `weights`, and that must go too.
     A small file that has its bytes already is left alone.
+    `approve` sees the finished files before they take their names, and may raise to leave everything as it was.
     """
 
     destination: Destination
@@ -53,6 +54,7 @@ class Output:
     may_replace: Callable[[Path], bool] = lambda _: False
     inputs: Sequence[os.stat_result] = ()
     temporary: Room | None = None
+    approve: Approve = lambda _: None
 
     @property
     def files(self) -> dict[Path, Layout]:
@@ -147,8 +149,9 @@ def _keeping_the_work(exchange: Exchange, path: Path) -> Iterator[None]:
         raise OutputError(f"{in_use.CAUSE}; close it there, and {way_out}", path=str(path)) from None
 
 
-def write(output: Output, threads: int | None, approve: Approve) -> None:
-    """`approve` sees the finished files before they take their names, and may raise to leave everything as it was."""
+@contextlib.contextmanager
+def _staging(output: Output) -> Iterator[dict[Path, Layout]]:
+    """Gives the files to fill. Unless that raises, they then take their names."""
     destination = output.destination
     exchange = destination.exchanges()[0]
     try:
@@ -159,12 +162,34 @@ def write(output: Output, threads: int | None, approve: Approve) -> None:
             staged = {path: exchange.staged(path) for path in new}
             for folder in {file.parent for file in staged.values()}:
                 os.makedirs(folder, exist_ok=True)
-            stream.fill({staged[path]: layout for path, layout in new.items()}, threads)
+            yield {staged[path]: layout for path, layout in new.items()}
             for path, layout in new.items():
                 _require_sound(staged[path], layout, path)
-            approve(staged)
+            output.approve(staged)
             with _keeping_the_work(exchange, destination.path):
                 _commit(output, exchange, staged)
     except OSError as error:
         sizes = [layout.nbytes for layout in output.files.values()]
         raise OutputError(disk.why_unwritten(error, destination.folder, sizes), path=str(destination.path)) from None
+
+
+def write_together(outputs: Sequence[Output], threads: int | None, turns: stream.Turns) -> dict[Output, ConvertError]:
+    """Gives the failure of each that has one, and makes the others."""
+    failures: dict[Output, ConvertError] = {}
+    with contextlib.ExitStack() as everything:
+        stages = {output: everything.enter_context(contextlib.ExitStack()) for output in outputs}
+        files: dict[Output, dict[Path, Layout]] = {}
+        for output, stage in stages.items():
+            with set_aside(failures, output):
+                files[output] = stage.enter_context(_staging(output))
+        unfilled = stream.fill(list(files.values()), threads, turns) if files else {}
+        for number, output in enumerate(files):
+            with set_aside(failures, output), stages[output]:
+                if number in unfilled:
+                    raise unfilled[number]
+    return failures
+
+
+def write(output: Output, threads: int | None) -> None:
+    for error in write_together([output], threads, {}).values():
+        raise error

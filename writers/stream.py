@@ -7,16 +7,21 @@ import io
 import os
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 from readers.blobs.scratch import Scratch
-from readers.errors import blame
+from readers.errors import OutputError, TensorError, blame
+from readers.tensors.tensor import TensorStorage
 from writers.encodings.encode import chunk_values
 from writers.formats.layout import Layout
 from writers.workers import for_each_chunk
 
 MOST_OPEN_FILES = 16  # for each thread; there may be thousands of shards
+
+Turns: TypeAlias = Mapping[TensorStorage, int]  # those of one turn are written together, whichever file they are in
+_Chunk: TypeAlias = tuple[int, int]  # the tensor's place in the order of writing, and the first value
 
 
 def _write_at(file: io.FileIO, offset: int, data: memoryview) -> None:
@@ -57,23 +62,61 @@ def _end(path: Path, layout: Layout) -> None:
             file.write(bytes(padding))
 
 
-def fill(files: Mapping[Path, Layout], threads: int | None) -> None:
-    """Creates each file."""
-    placed = [(tensor, path, offset) for path, layout in files.items() for tensor, offset in layout.placed]
+class _AllFailed(Exception):
+    pass
+
+
+class _Failures:
+    """The first of each output, whichever thread met it."""
+
+    def __init__(self, outputs: int) -> None:
+        self._outputs = outputs
+        self._lock = threading.Lock()
+        self.first: dict[int, tuple[_Chunk, Exception]] = {}
+
+    def came_before(self, owner: int, chunk: _Chunk) -> bool:
+        return owner in self.first and self.first[owner][0] < chunk
+
+    @contextlib.contextmanager
+    def noted(self, owner: int, chunk: _Chunk = (-1, 0)) -> Iterator[None]:
+        try:
+            yield
+        except (TensorError, OutputError, OSError) as error:
+            with self._lock:
+                if not self.came_before(owner, chunk):
+                    self.first[owner] = chunk, error
+            if len(self.first) == self._outputs:
+                raise _AllFailed from None
+
+
+def fill(outputs: Sequence[Mapping[Path, Layout]], threads: int | None, turns: Turns) -> dict[int, Exception]:
+    """Creates each file. Gives the failure of each output that has one, by its number; the others are whole."""
+    files = [(owner, path, layout) for owner, each in enumerate(outputs) for path, layout in each.items()]
+    placed = [(tensor, owner, path, offset) for owner, path, layout in files for tensor, offset in layout.placed]
+    placed.sort(key=lambda each: turns.get(each[0], 0))
+    failures = _Failures(len(outputs))
 
     def work(index: int, start: int, count: int) -> None:
-        tensor, path, offset = placed[index]
-        with Scratch(tensor.dtype.nbytes(count)) as buffer:
+        tensor, owner, path, offset = placed[index]
+        if failures.came_before(owner, (index, start)):
+            return
+        with failures.noted(owner, (index, start)), Scratch(tensor.dtype.nbytes(count)) as buffer:
             with blame(tensor=tensor.name):
                 tensor.source.read_into(start, buffer)
             _write_at(handles.of(path), offset + tensor.dtype.nbytes(start), buffer)
 
-    for path, layout in files.items():
-        _begin(path, layout)
-    with contextlib.closing(_Handles()) as handles:
-        for_each_chunk([tensor for tensor, _, _ in placed], work, threads, "write", chunk_values)
-    for path, layout in files.items():
-        _end(path, layout)
+    def for_each_file(step: Callable[[Path, Layout], None]) -> None:
+        for owner, path, layout in files:
+            if owner not in failures.first:
+                with failures.noted(owner):
+                    step(path, layout)
+
+    with contextlib.suppress(_AllFailed):
+        for_each_file(_begin)
+        with contextlib.closing(_Handles()) as handles:
+            for_each_chunk([tensor for tensor, *_ in placed], work, threads, "write", chunk_values)
+        for_each_file(_end)
+    return {owner: error for owner, (_, error) in failures.first.items()}
 
 
 def _allocate(file: io.FileIO, nbytes: int) -> None:

@@ -147,7 +147,7 @@ def compare(
             cause = error.cause if isinstance(error, UnfitError) else error.args[0]
             result.problem = f"it cannot have come from the source: {cause}"
 
-    foresee(inputs_of([plan]), session)
+    foresee(inputs_of(plan.entries), session)
     for_each_chunk([entry.tensor for entry in entries], work, threads, "verify", _chunk_values)
     for name, (total, first) in differences.items():
         how = "from the source" if results[name].check == "copy" else "from the rounded source"

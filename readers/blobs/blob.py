@@ -8,6 +8,7 @@ from typing import Any, BinaryIO, Protocol
 
 from readers import limits
 from readers.blobs.buffer_pool import BufferPool
+from readers.blobs.keeper import Keeper
 from readers.blobs.spill import Claim, Spill
 from readers.errors import truncated
 
@@ -17,6 +18,7 @@ class Context(Protocol):
 
     ignore_checksums: bool
     spill: Spill
+    keeper: Keeper
     buffer_pool: BufferPool
     pending_checks: list[Callable[[], None]]
     archives: dict["Blob", Mapping[str, "Blob"] | None]

@@ -11,6 +11,7 @@ from readers.blobs.blob import Blob
 from readers.blobs.buffer_pool import BufferPool
 from readers.blobs.checksum import CheckedBlob
 from readers.blobs.files import FileBlob, Handles
+from readers.blobs.keeper import Keeper
 from readers.blobs.remote.blob import RemoteBlob
 from readers.blobs.remote.links import concealed, is_url
 from readers.blobs.remote.places import Place
@@ -31,6 +32,7 @@ class Session:
         self.archives: dict[Blob, Mapping[str, Blob] | None] = {}
         self._depth = 0
         self.spill = Spill(spill_folder)
+        self.keeper = Keeper(self.spill)
         self.buffer_pool = BufferPool()
         self._handles = Handles()
         self._spill_folder = spill_folder

@@ -27,8 +27,8 @@ def _to_be_spilled(tensors: Iterable[TensorStorage]) -> dict[object, int]:
     return {owner: nbytes for owner, nbytes in sizes.items() if shares[owner] >= 1}
 
 
-def room_for(tensors: Iterable[TensorStorage], spill: Spill) -> Room:
-    return Room(spill.folder, sum(_to_be_spilled(tensors).values()))
+def room_for(tensors: Iterable[TensorStorage], spill: Spill, beside: int = 0) -> Room:
+    return Room(spill.folder, beside + sum(_to_be_spilled(tensors).values()))
 
 
 def _spans(tensor: TensorStorage, met: set[Matrix]) -> Iterator[Span]:

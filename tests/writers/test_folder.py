@@ -20,7 +20,7 @@ def write():
     out = Path("out")
     small, weights = ({out / name: holding(NEW[name])} for name in ("config", "sub/weights"))
     planned = output.Output(output.Destination(out, True), weights, small, lambda: list(out.glob("stale")), bool)
-    output.write(planned, 1, lambda _: None)
+    output.write(planned, 1)
 
 
 def recover(folder):

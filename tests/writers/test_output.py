@@ -120,7 +120,7 @@ def test_fat32s_limit_is_told_from_a_full_disk(monkeypatch, code, nbytes, free, 
     monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(total=1 << 40, free=next(rooms)))
     monkeypatch.setattr(stream, "_allocate", fail)
     with pytest.raises(convert.OutputError, match=words):
-        output.write(output.Output(output.Destination(path), {path: Layout(b"", [], nbytes)}), 1, approve=print)
+        output.write(output.Output(output.Destination(path), {path: Layout(b"", [], nbytes)}), 1)
     assert not os.listdir()
 
 

@@ -60,7 +60,10 @@ class RemoteBlob(Blob):
         known = memoryview(self.file.head)[offset : offset + len(out)]
         out[: len(known)] = known
         with blame(self.name):
-            self._ahead.read_into(self.file, offset + len(known), out[len(known) :])
+            self.session.keeper.read_into(self, offset + len(known), out[len(known) :], self._fetch)
+
+    def _fetch(self, offset: int, out: memoryview) -> None:
+        self._ahead.read_into(self.file, offset, out)
 
     def _pieces(self) -> Iterator[memoryview]:
         for offset in range(0, self.size, STEP):

@@ -188,12 +188,13 @@ def test_a_problem_gives_its_place_beyond_the_first_chunk(cli):
 
 @pytest.mark.parametrize("place", [-1, 40], ids=["the lowest bit of a code", "a metadata key"])
 def test_a_conversion_demands_its_exact_bytes(refused, monkeypatch, place):
-    def fill(files, threads, real=stream.fill):
-        real(files, threads)
-        (path,) = files
+    def fill(outputs, *given, real=stream.fill):
+        failures = real(outputs, *given)
+        ((path,),) = outputs
         data = bytearray(path.read_bytes())
         data[place] ^= 1
         path.write_bytes(data)
+        return failures
 
     monkeypatch.setattr(stream, "fill", fill)
     write_inputs(USUAL)

@@ -91,6 +91,6 @@ def test_a_write_names_the_tensor_once_though_it_is_read_again():
     tensor, path = encoded(storage(normal(1e-4)), DType.F8_E4M3, compiled=False), Path("out.safetensors")
     files = SAFETENSORS.files(path, [[tensor]], Metadata())
     with metered([tensor]) as meters:
-        output.write(output.Output(output.Destination(path), files), 2, approve=lambda _: tensor.read())
+        output.write(output.Output(output.Destination(path), files, approve=lambda _: tensor.read()), 2)
     (warning,) = about_zeros(meters)
     assert "F8_E4M3 turned most non-zero values into zeros in t;" in warning
