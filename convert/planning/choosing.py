@@ -58,6 +58,7 @@ class Choosing:
     matrix: Mapping[str, Importance]
     pattern_label: str | None = None
     curves: dict[Hashable, Curve] = field(default_factory=dict)
+    measured: dict[Hashable, list[list[float]]] = field(default_factory=dict)
 
     @classmethod
     def opened(cls, options: Options, session: Session) -> Self:
@@ -103,5 +104,6 @@ class Choosing:
         if options.fit and chooser.written is None:
             from convert.precision.fit.fitting import Fitter
 
-            return Fitter(chooser, guided, functools.partial(sizer.file_bytes, chooser)).chosen(options.fit)
+            file_bytes = functools.partial(sizer.file_bytes, chooser)
+            return Fitter(chooser, guided, file_bytes, self.measured).chosen(options.fit)
         return guided(like.chosen_like(self.pattern, chooser) if self.pattern else choose_encodings(chooser))

@@ -91,6 +91,11 @@ class Measures:
         return overall(errors) if self._sums_error else None
 
     @property
+    def overall_guided_rmse(self) -> float | None:
+        errors = ((self.guided_rmse(weight), weight.values.count) for weight in self._along_curves)
+        return overall((error, count) for error, count in errors if error is not None)
+
+    @property
     def lora_kept(self) -> float | None:
         sums = [pair for change in self._changes for pair in change.by_run.values() if math.isfinite(sum(pair))]
         made, wanted = (math.fsum(pair[side] for pair in sums) for side in (0, 1))

@@ -85,6 +85,9 @@ def _about_its_config(plan: Plan) -> list[str]:
 
 
 def plan_file(source: str, path: Path, options: Options, session: Session, whole_set: bool = False) -> OutputPlan:
-    plan = make_plan(source, options.format_for(path), options, session, whole_set=whole_set)
+    return as_file(make_plan(source, options.format_for(path), options, session, whole_set=whole_set), path, options)
+
+
+def as_file(plan: Plan, path: Path, options: Options) -> OutputPlan:
     part = Part(plan, options, path, index_path(path))
-    return OutputPlan(source, Destination(path), [part], warnings=_about_its_config(plan))
+    return OutputPlan(plan.source, Destination(path), [part], warnings=_about_its_config(plan))

@@ -1,7 +1,7 @@
 """The plan: which tensors, under which names, at which types. The dry run, the write and the check share it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from convert.lora.adapter import is_one_whole_adapter
 from convert.lora.merge import Merging, about_merging
@@ -21,6 +21,7 @@ from convert.remarks import Caution, Remark
 from convert.targets.known import LOADERS, NONE, if_under_diffusers_names, target_for
 from convert.targets.target import Target
 from convert.targets.verdict import Finding, if_one_shard
+from convert.weights import Draft
 from readers.blobs.session import Session
 from readers.errors import blame
 from readers.metadata import Metadata
@@ -57,16 +58,21 @@ def _if_type_not_taken(entries: Sequence[Entry], request: TypeRequest | None) ->
     return [Caution(f"no tensor took --type {request.name} ({reasons})")]
 
 
-def make_plan(
-    source: str,
-    format: Format,
-    options: Options,
-    session: Session,
-    *,
-    whole_set: bool = False,
-    opened: inputs.Opened | None = None,
-    written: Written | None = None,
-) -> Plan:
+@dataclass(frozen=True)
+class Gathered:
+    """A job's inputs as one set of weights, before anything that depends on the output's format or types."""
+
+    source: str
+    opened: inputs.Opened
+    draft: Draft
+    merging: Merging
+    lacks: Finding | None
+    choosing: Choosing
+
+
+def gather(
+    source: str, options: Options, session: Session, whole_set: bool = False, opened: inputs.Opened | None = None
+) -> Gathered:
     """`whole_set` takes a shard for all its siblings."""
     with blame(source):
         opened = opened or inputs.open_input(source, options, session, whole_set)
@@ -78,7 +84,15 @@ def make_plan(
         draft = naming.filtered(draft, options)
         lacks = one_shard or naming.if_blocks_filtered_out(draft)
         draft = naming.renamed(draft, options)
-        choosing = Choosing.opened(options, session)
+        return Gathered(source, opened, draft, merging, lacks, Choosing.opened(options, session))
+
+
+def plan_of(
+    gathered: Gathered, format: Format, options: Options, session: Session, written: Written | None = None
+) -> Plan:
+    source, opened, draft, merging = gathered.source, gathered.opened, gathered.draft, gathered.merging
+    with blame(source):
+        choosing = replace(gathered.choosing, options=options)
         makes_layers = choosing.makes_layers(draft, format, written)
         target = target_for(options.target, draft.model, format, makes_layers)
         written_names = written.types if written else None
@@ -125,7 +139,20 @@ def make_plan(
         entries,
         metadata,
         remarks,
-        lacks or lost,
+        gathered.lacks or lost,
         choosing.pattern_bytes,
         merging,
     )
+
+
+def make_plan(
+    source: str,
+    format: Format,
+    options: Options,
+    session: Session,
+    *,
+    whole_set: bool = False,
+    opened: inputs.Opened | None = None,
+    written: Written | None = None,
+) -> Plan:
+    return plan_of(gather(source, options, session, whole_set, opened), format, options, session, written)

@@ -12,6 +12,10 @@ from readers.text import counted, size_text
 WORTH_A_WARNING = 0.1  # of the output
 
 
+class WideLeftovers(Caution):
+    """Which --other-type mends."""
+
+
 def _nbytes(planned: Planned) -> float:
     weight, encoding = planned.weight, planned.encoding
     return weight.values.count * encoding.bits_per_weight / 8 if encoding else source_bytes(weight)
@@ -33,7 +37,7 @@ def about_leftovers(planned: Sequence[Planned], chooser: Chooser) -> Iterator[Re
     nbytes, total = sum(map(_nbytes, wide)), sum(map(_nbytes, planned))
     if nbytes > WORTH_A_WARNING * total:
         saved = nbytes - 2 * sum(each.weight.values.count for each in wide)
-        yield Caution(
+        yield WideLeftovers(
             f"{nbytes / total:.0%} of the output is {counted(len(wide), 'tensor')} that --type leaves in 32 bits or "
             f"more; --other-type f16 saves {size_text(round(saved))}"
         )

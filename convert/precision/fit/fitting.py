@@ -1,7 +1,7 @@
 """--fit: the encodings that give the least sum of sensitivity times error, in a file of at most a given size."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -49,26 +49,38 @@ def _ladder(offers: Offers, sensitivity: float, errors: list[float] | None, budg
 
 @dataclass(frozen=True)
 class Fitter:
-    """The search for one model. `guided` gives a choice its guides, and `file_bytes` is the size of its output."""
+    """The search for one model. `guided` gives a choice its guides, and `file_bytes` is the size of its output.
+
+    `measured` keeps the errors for the searches at other sizes.
+    """
 
     chooser: Chooser
     guided: Callable[[Chosen], Chosen]
     file_bytes: Callable[[Chosen], int]
+    measured: dict[Hashable, list[list[float]]]
 
     def chosen(self, budget: Budget) -> Chosen:
         offers = offers_for(self.chooser)
-        encodings = {
-            weight: tuple(None if way.is_exact else way.encoding for way in each.ways)
-            for weight, each in offers.items()
-            if len(each.ways) > 1
-        }
-        errors = measured_errors(encodings, self._at_their_best(offers))
+        errors = self._errors(offers)
         matrices = [weight for weight in offers if len(weight.shape) > 1]
         sensitivity = sensitivities(matrices, self.chooser.draft.model, measured_factors(self.chooser.draft))
         ladders = [_ladder(each, sensitivity.get(w, 0), errors.get(w), budget) for w, each in offers.items()]
         picks = self._by_bits(ladders, budget) if budget.is_per_weight else self._by_bytes(ladders, budget)
         chosen = self._with(ladders, picks)
         return chosen._replace(remarks=(*chosen.remarks, *_about(ladders, picks, budget)))
+
+    def _errors(self, offers: Mapping[Weight, Offers]) -> dict[Weight, list[float]]:
+        encodings = {
+            weight: tuple(None if way.is_exact else way.encoding for way in each.ways)
+            for weight, each in offers.items()
+            if len(each.ways) > 1
+        }
+        best = self._at_their_best(offers)
+        key = tuple((weight.name, each, best[weight].curve) for weight, each in encodings.items())
+        if key not in self.measured:
+            found = measured_errors(encodings, best)
+            self.measured[key] = [found[weight] for weight in encodings]
+        return dict(zip(encodings, self.measured[key], strict=True))
 
     def _at_their_best(self, offers: Mapping[Weight, Offers]) -> dict[Weight, Planned]:
         """With all the guidance that any of their ways would get."""
