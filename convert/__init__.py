@@ -27,6 +27,7 @@ __all__ = [
     "diff",
     "flatten",
     "inspect",
+    "ladder",
     "load",
     "open",
     "unflatten",
@@ -34,7 +35,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from convert.api import Checkpoint, batch, convert, diff, inspect, load, open, verify
+    from convert.api import Checkpoint, batch, convert, diff, inspect, ladder, load, open, verify
     from convert.nesting import flatten, unflatten
     from convert.report import Report
     from readers.contents import Reader

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, Self, TypeVar, Unpack, get_args
 
 from convert import job, keywords
 from convert.nesting import with_arrays
-from convert.option_values import PathLike
+from convert.option_values import PathLike, Strings
 from convert.options import Options
 from convert.planning import inputs, layout, naming
 from convert.remarks import cautions
@@ -94,6 +94,27 @@ def batch(
         return dict(
             plain(run_batch(list(map(concealed, each)), local_path(os.fspath(out_dir)), typed, jobs, scheduler))
         )
+
+
+@_with_keywords
+def ladder(
+    source: PathLike,
+    out_dir: PathLike,
+    *,
+    types: Strings | None = None,
+    fits: Strings | None = None,
+    monitor: Monitor | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[keywords.Converting],
+) -> dict[str, Any]:
+    """Write a file for each type and size, and a table of them, from one read: what the command prints under `--json`.
+
+    A file that cannot be made makes `["ok"]` false. What stops them all raises a `ConvertError`.
+    """
+    from convert.ladders.run import run_ladder
+
+    with Watch(monitor, progress):
+        return dict(plain(run_ladder(concealed(source), os.fspath(out_dir), types, fits, Options.parse(options))))
 
 
 @_with_keywords

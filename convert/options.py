@@ -281,3 +281,4 @@ class Options:
 
 
 OPTIONS: dict[str, Option] = {each.name: get_args(each.type)[1] for each in fields(Options)}
+FOR_ONE_OUTPUT = ("like", "max_shard_size", "vram", "compute_capability", "comfyui")  # which a ladder cannot take

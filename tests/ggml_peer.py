@@ -24,9 +24,9 @@ def quantize(x, dtype, importance=None, path=None, out=None):
     return out
 
 
-def dequantize(data, dtype):
+def dequantize(data, dtype, out=None):
     data = np.frombuffer(data, np.uint8)
-    out = np.empty(dtype.count(len(data)), np.float32)
+    out = np.empty(dtype.count(len(data)), np.float32) if out is None else out
     decode = getattr(library(), f"dequantize_row_{dtype.name.lower().replace('_k', '_K')}")
     decode(ctypes.c_void_p(data.ctypes.data), ctypes.c_void_p(out.ctypes.data), ctypes.c_int64(out.size))
     return out

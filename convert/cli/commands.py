@@ -9,7 +9,7 @@ import typer
 
 from convert.cli import progress, summary, terminal
 from convert.cli.flags import JSON, REPORTING, with_flags
-from convert.options import OPTIONS, Group, Options
+from convert.options import FOR_ONE_OUTPUT, OPTIONS, Group, Options
 from convert.version import VERSION
 from readers.blobs.remote.links import local_path
 from readers.blobs.session import Session
@@ -18,6 +18,8 @@ from readers.errors import UsageError, blame
 _EVERY_GROUP = ~Group(0)
 _IN = "A file, a shard index, a folder, ARCHIVE@MEMBER, or a URL (https:// or hf://ORG/NAME)."
 _OUT = "A .safetensors or .gguf file, or a folder. Also -o OUT. Default: a name made from IN and the type."
+_TYPES = "A file for each of these types. Default, with no --fits: the usual GGUF types from q2_k to q8_0."
+_FITS = "A file for each of these sizes, with the best types that fit. GGUF, unless --to says otherwise."
 In = Annotated[str, typer.Argument(metavar="IN", help=_IN, show_default=False)]
 
 
@@ -62,6 +64,7 @@ def convert(
       convert verify IN [OUT]     check a file, or a conversion
       convert diff A B            how far apart two models are
       convert batch IN... --out-dir DIR --to safetensors|gguf|folder
+      convert ladder IN --out-dir DIR [--types A,B] [--fits 6GB,8GB]
       convert install-node DIR    put our nodes into a ComfyUI
     """
     from convert import job
@@ -245,6 +248,35 @@ def diff(
     terminal.warn(found.warnings)
 
 
+@with_flags(_EVERY_GROUP, REPORTING, without=("type", "fit", *FOR_ONE_OUTPUT))
+def ladder(
+    source: In,
+    out_dir: Annotated[
+        str, typer.Option("--out-dir", metavar="DIR", help="For the files and their table.", show_default=False)
+    ],
+    types: Annotated[list[str] | None, typer.Option("--types", "--type", "-t", metavar="A,B", help=_TYPES)] = None,
+    fits: Annotated[list[str] | None, typer.Option("--fits", "--fit", metavar="6GB,8GB", help=_FITS)] = None,
+    **typed: Any,
+) -> None:
+    """Write many types of one model from one read of it, with a table for its model card. Only what is missing is made.
+
+    \b
+    Examples:
+      convert ladder flux.safetensors --out-dir flux-gguf
+      convert ladder flux.safetensors -o out --types q4_k_m,fp8 --fits 6GB
+    """
+    from convert.cli import ladder_summary
+    from convert.ladders.run import run_ladder
+
+    with progress.shown(typed):
+        found = run_ladder(source, out_dir, types, fits, Options.parse(typed))
+    if typed["json"]:
+        terminal.json_result(found)
+    show = terminal.result if found.dry_run and not typed["json"] else terminal.say
+    show(ladder_summary.problems(found) if typed["quiet"] else ladder_summary.lines(found))
+    raise typer.Exit(int(not found.ok))
+
+
 @with_flags(_EVERY_GROUP, REPORTING)
 def batch(
     sources: Annotated[list[str], typer.Argument(metavar="IN...", help="Files and folders.", show_default=False)],
@@ -300,5 +332,5 @@ def install_node(
 
 SUBCOMMANDS: dict[str, Callable[..., None]] = {
     command.__name__.replace("_", "-"): command
-    for command in (inspect, show, pickle, source, verify, diff, batch, install_node)
+    for command in (inspect, show, pickle, source, verify, diff, batch, ladder, install_node)
 }

@@ -1,7 +1,7 @@
 """The declared options as typer's, and the flags that only the command line has."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Any, TypeAlias
 
 import typer
@@ -39,9 +39,13 @@ def _parameter(name: str, option: Option) -> inspect.Parameter:
     )
 
 
-def with_flags(groups: Group, more: dict[str, Option] | None = None) -> Callable[[Command], Command]:
+def with_flags(
+    groups: Group, more: dict[str, Option] | None = None, without: Collection[str] = ()
+) -> Callable[[Command], Command]:
     """Show typer a command's `**typed` as the options of these groups, and `more`."""
-    options = {name: option for name, option in OPTIONS.items() if option.group in groups} | (more or {})
+    options = {name: option for name, option in OPTIONS.items() if option.group in groups and name not in without} | (
+        more or {}
+    )
 
     def decorate(command: Command) -> Command:
         own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]

@@ -42,7 +42,7 @@ def _foreign_flags(flags: Flags, command: str | None) -> dict[str, bool]:
     foreign = {other: flags[ours] for other, ours in _SPELLINGS.items() if ours in flags}
     if "--tensor-type-rules" in flags:
         foreign |= dict.fromkeys(_ONE_TENSOR, True)
-    if command in (None, "verify", "batch"):
+    if command in (None, "verify", "batch", "ladder"):
         foreign |= dict.fromkeys(_OUT, True)
     if command is None:
         foreign |= dict.fromkeys((*_IN, *_MODE), True) | dict.fromkeys(_NEEDLESS, False)
@@ -110,7 +110,7 @@ def _ours(word: _Word, command: str | None) -> _Word:
         return _Word("--threads", value) if int(value) > 0 else _Word("--verbose")
     if flag in _ONE_TENSOR:
         return _Word("--tensor-type-rules", f"{_ONE_TENSOR[flag]}={value}")
-    if flag in _OUT and command == "batch":
+    if flag in _OUT and command in ("batch", "ladder"):
         return _Word("--out-dir", value)
     return _Word(_SPELLINGS.get(flag or "", flag), value)
 
@@ -178,7 +178,8 @@ def _rewritten(arguments: list[str], command: str | None, flags: Flags, takes_ma
     if sys.platform == "win32":
         words = list(_expanded_for_windows(words, command, takes_many))
     paths, more = _paths(words, command)
-    _warn_of_several_types(words)
+    if command != "ladder":
+        _warn_of_several_types(words)
     result: list[str] = []
     for flag, value in words + more:
         if flag is None or flag not in flags:

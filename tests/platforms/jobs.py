@@ -47,6 +47,7 @@ JOBS = {
         "qwen.safetensors out/a.gguf --type q4_k \n out/a.gguf out/b.gguf --lora lora.safetensors:0.8 --json", guided=8
     ),
     "batch": Job("\n".join(["batch tiny.pth module.pth --out-dir out --to gguf --type q8_0"] * 2), "2 skipped"),
+    "ladder": Job("\n".join(["ladder URL/qwen.safetensors --out-dir out --types q4_k_m,fp8"] * 2), "2 up to date"),
     "verify": Job("tiny.pth out/a.gguf --type q8_0 \n verify tiny.pth out/a.gguf --type q8_0", "OK: "),
     "diff": Job("diff tiny.pth archive.zip", "the same values"),
     "inspect": Job("inspect qwen.safetensors", "Qwen-Image"),

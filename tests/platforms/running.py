@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sysconfig
@@ -32,6 +33,8 @@ def _digest(path):
             data = data[gguf.GGUFReader(path).data_offset :]
         else:
             data = data[8 + int.from_bytes(data[:8], "little") :]
+    if path.name.endswith("-ladder.md"):  # it has the digests of files with stamps
+        data = re.sub(rb"`\w{64}`", b"", data)
     return hashlib.sha256(data).hexdigest()[:32]
 
 

@@ -52,6 +52,7 @@ FOLDERS = {
         "folders",
         "checking",
         "batches",
+        "ladders",
         "views",
         "cli",
     ],

@@ -57,6 +57,7 @@ def test_the_public_surface(cli):
         "verify ": f"verify {source}",
         "batch": "batch in --out-dir out --to gguf",
         "verify folders": "verify in out",
+        "ladder": f"ladder {source} --out-dir rungs --types f16",
     }.items():
         result = json.loads(cli(*command.split(), "--json", status=None).out)
         result |= {"results": []} if title == "verify folders" else {}

@@ -1,0 +1,1 @@
+"""Many outputs of one model from one read, and their table."""
