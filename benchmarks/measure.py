@@ -1,11 +1,13 @@
 """Timing whole commands, and printing results as Markdown."""
 
+import itertools
 import os
 import platform
 import re
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -68,6 +70,15 @@ def side_by_side(
         )
         for name, costs in found.items()
     }
+
+
+def fastest(*jobs: Callable[[], object], rounds: int) -> list[float]:
+    times: list[list[float]] = [[] for _ in jobs]
+    for _, (job, found) in itertools.product(range(rounds), zip(jobs, times, strict=True)):
+        started = time.perf_counter()
+        job()
+        found.append(time.perf_counter() - started)
+    return list(map(min, times))
 
 
 def remover(folder: Path) -> Callable[[], object]:

@@ -10,6 +10,7 @@ from safetensors import safe_open
 
 from readers.tensors.dtypes import Array, DType
 from writers.encodings.known import ENCODINGS, encoding_of
+from writers.kernels.arguments import FORMS, Rows
 
 GPT2, SMOL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODELS = (GPT2, SMOL, "google/flan-t5-base", "google/vit-base-patch16-224")
@@ -39,7 +40,7 @@ def sample(model: str, share: int) -> list[Array]:
 def ours(x: Array, dtype: DType, weights: Array | None = None, out: Array | None = None) -> Array:
     """`weights` has one importance for each value."""
     out = np.zeros(dtype.nbytes(x.size), np.uint8) if out is None else out
-    given = None if weights is None else weights.data.cast("B")
-    if not encoding_of(dtype).encoder.run(DType.F32, x.data.cast("B"), dtype, out.data, given):
+    rows = Rows(x, FORMS.index(DType.F32), x.size, x.shape[-1], out, weights)
+    if not encoding_of(dtype).encoder.run(dtype.name, dtype, rows):
         raise ValueError(f"the weights do not fit {dtype}")
     return out

@@ -1,7 +1,6 @@
 """Our quantizers beside ggml's: speed, error, threads and importance matrices."""
 
 import functools
-import itertools
 import math
 import operator
 import os
@@ -9,8 +8,6 @@ import platform
 import statistics
 import subprocess
 import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +15,7 @@ import numpy as np
 import torch
 
 import convert
-from benchmarks.measure import goal, table
+from benchmarks.measure import fastest, goal, table
 from benchmarks.models import MODELS, TYPES, in_rows, ours, sample
 from readers.blobs.scratch import Scratch
 from readers.tensors.dtypes import Array, DType
@@ -43,15 +40,6 @@ class Result(NamedTuple):
     errors: list[float]
 
 
-def _fastest(*jobs: Callable[[], object], rounds: int) -> list[float]:
-    times: list[list[float]] = [[] for _ in jobs]
-    for _, (job, found) in itertools.product(range(rounds), zip(jobs, times, strict=True)):
-        started = time.perf_counter()
-        job()
-        found.append(time.perf_counter() - started)
-    return list(map(min, times))
-
-
 def _error(x: Array, packed: Array, dtype: DType, weights: Array | float = 1.0) -> float:
     return float((np.square(ggml_peer.dequantize(packed, dtype).reshape(x.shape) - x) * weights).sum(dtype="f8"))
 
@@ -66,7 +54,7 @@ def _compare(matrices: list[Array], dtype: DType) -> Result:
             for importance, out in ((ONES, outs[1]), (None, outs[2]))
             for path in PEERS
         ]
-        own, *theirs = _fastest(functools.partial(ours, x, dtype, out=outs[0]), *peers, rounds=3)
+        own, *theirs = fastest(functools.partial(ours, x, dtype, out=outs[0]), *peers, rounds=3)
         seconds += own, *np.reshape(theirs, (2, -1)).min(axis=1)
         errors += [_error(x, out, dtype) for out in outs]
     signal = sum(float(np.square(x).sum(dtype="f8")) for x in matrices)
@@ -107,13 +95,13 @@ def _second_thread(source: TensorStorage, dtype: DType) -> float:
             tensors[index].source.read_into(start, out)
 
     jobs = [functools.partial(for_each_chunk, tensors, work, threads, "write") for threads in (1, 2)]
-    return statistics.median(operator.truediv(*_fastest(*jobs, rounds=1)) for _ in range(31))
+    return statistics.median(operator.truediv(*fastest(*jobs, rounds=1)) for _ in range(31))
 
 
 def speeds_of_q4_k() -> list[float]:
     x = np.random.default_rng(0).standard_normal((512, 4096), np.float32)
     jobs = functools.partial(ours, x, DType.Q4_K), functools.partial(ggml_peer.quantize, x, DType.Q4_K, ONES)
-    return [x.size / seconds / 1e6 for seconds in _fastest(*jobs, rounds=5)]
+    return [x.size / seconds / 1e6 for seconds in fastest(*jobs, rounds=5)]
 
 
 def _on_other_cpus() -> None:

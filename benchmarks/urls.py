@@ -11,7 +11,7 @@ from tests.readers.blobs.remote.server import Server
 
 DELAY_SECONDS = 0.05
 LINKS = {"1 Gbit/s": 125e6, "2.5 Gbit/s": 312.5e6, "unlimited": None}
-_DOWNLOAD = """
+DOWNLOAD = """
 import shutil, sys, urllib.request
 with urllib.request.urlopen(sys.argv[1]) as reply, open(sys.argv[2], "wb") as file:
     shutil.copyfileobj(reply, file, 1 << 20)
@@ -49,7 +49,7 @@ def _beside_a_download(server: Server, files: list[Path], rounds: int) -> None:
     for link, server.rate in LINKS.items():
         for file in files:
             url = f"{server.url}/{file.name}"
-            commands = {"download": [sys.executable, "-c", _DOWNLOAD, url, out], "convert": [*CONVERT, url, out]}
+            commands = {"download": [sys.executable, "-c", DOWNLOAD, url, out], "convert": [*CONVERT, url, out]}
             download, ours = side_by_side(commands, remover(server.folder), rounds).values()
             ratio = ours.seconds / download.seconds
             seconds = f"{download.seconds:.1f}", f"{ours.seconds:.1f}"
