@@ -31,11 +31,14 @@ help: ## list these targets
 	@echo '                    convert path/model.pth (or .ckpt, .pt, .bin, .pkl, .safetensors)'
 	@echo 'FLAGS="..." passes more options to any conversion.'
 
-demo: $(READY) ## convert a small bundled checkpoint, and show the result
-	@mkdir -p build
-	$(CONVERT) docs/demo/tiny.pth build/tiny.safetensors --force
-	$(CONVERT) inspect build/tiny.safetensors
-	$(CONVERT) verify docs/demo/tiny.pth build/tiny.safetensors
+demo: $(READY) ## quantize a small random model: the verdicts, a GGUF, and guided rounding's gain
+	@mkdir -p build/demo
+	@$(BIN)/python docs/demo/make_model.py build/demo/model.pkl
+	$(CONVERT) build/demo/model.pkl build/demo/model.gguf --type q4_k_m --force
+	@printf '\nNearest rounding, as elsewhere. "guided" is the error in the output of the modulation layers:\n'
+	$(CONVERT) ladder build/demo/model.pkl -o build/demo/nearest -t q2_k,q4_k_m --rounding nearest
+	@printf '\nGuided rounding, at the same sizes:\n'
+	$(CONVERT) ladder build/demo/model.pkl -o build/demo/guided -t q2_k,q4_k_m
 
 safetensors: folders $(READY) ## SRC=dir OUT=dir [TYPE=f16]: convert a folder to safetensors
 gguf: folders $(READY) ## SRC=dir OUT=dir [TYPE=q8_0]: convert a folder to GGUF
@@ -79,7 +82,7 @@ lint: $(READY)-test ## run ruff and mypy
 fuzz: $(READY)-test $(READY)-fuzz ## [SECONDS=600]: fuzz the parsers
 	$(BIN)/python -m tests.fuzz build/fuzz $(or $(SECONDS),600)
 
-bench: $(READY)-test $(READY)-sdcpp $(READY)-bench ## [CHECKPOINT=file] [ONLY='main scale limits quantizers layers divergence sensitivity fit lora urls']: measure
+bench: $(READY)-test $(READY)-sdcpp $(READY)-bench ## [CHECKPOINT=file] [ONLY='main scale limits quantizers layers divergence sensitivity fit lora urls guided pictures decoding ladder']: measure
 	$(BIN)/python -m benchmarks $${CHECKPOINT:+--checkpoint "$$CHECKPOINT"} $(ONLY)
 
 clean: ## remove the environment and everything built

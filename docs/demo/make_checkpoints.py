@@ -1,4 +1,4 @@
-"""Writes the files that `make demo` and the docs' examples use. Needs torch; run it in this folder."""
+"""Writes the files that the docs' examples use. Needs torch; run it in this folder."""
 
 import argparse
 from collections import OrderedDict
