@@ -119,7 +119,7 @@ def test_it_samples_as_comfyuis_own_loaders_do_and_converts_once(server, base, o
     (summary,) = first["outputs"]["model"]["summary"]
     assert "Flux 1" in summary and "style.safetensors at 0.8" in summary and len(written) == 2
     again = server.run(prompt)
-    assert files(own) == written and again["outputs"]["model"] == first["outputs"]["model"]
+    assert files(own) == written and "nothing was converted" in again["outputs"]["model"]["summary"][0]
 
 
 def test_a_model_that_fits_is_loaded_as_it_is(server, base, own):

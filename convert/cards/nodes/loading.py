@@ -127,7 +127,7 @@ def _converted(request: _Request) -> tuple[Listed, str]:
     record_path, inputs = _own_folder() / f"{request.digest}.json", list(map(state_of, request.inputs))
     earlier = _earlier(record_path)
     if earlier and earlier["inputs"] == inputs:
-        return _own_file(earlier["name"]), earlier["summary"]
+        return _own_file(earlier["name"]), f"{earlier['summary']}\nthat was earlier; nothing was converted now"
     plan = request.run(dry_run=True)
     _require_loadable(plan)
     if plan["is_source"]:
