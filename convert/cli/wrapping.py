@@ -11,7 +11,7 @@ _VALUE = rf"""(?:{_QUOTED}|[^\s'"-])+"""
 # What stays on one line. If that is too long, the terminal wraps it, and it can still be copied whole.
 _COMMAND = r"sd-cli .*|`[^`]*`\S*"
 _FLAGS = rf"--[\w-]+(?:(?: {_VALUE})? --[\w-]+)*(?: {_VALUE})?\S*"
-_SIZE = r"\(?[\d.]+ [kMGT]?B\b\S*"
+_SIZE = r"\(?[\d.]+ (?:[kMGT]|Gi)?B\b\S*"
 _WORD = re.compile(rf"{_COMMAND}|{_FLAGS}|{_SIZE}|(?:{_QUOTED}|\S)+")
 _NAME_PART = re.compile(r"(?:\{[^{}]*\}|[^./])*[./]*")  # a range of numbers has dots of its own
 _NARROWEST = 24  # of a column of names or of prose
