@@ -37,11 +37,15 @@ _log = logging.getLogger("ckpt_convert")
 
 
 class Budget(NamedTuple):
-    """What --fit takes: bytes of the file, or if `is_per_weight`, bits for each value that may be quantized."""
+    """What --fit takes: bytes of the file, or if `is_per_weight`, bits for each value that may be quantized.
+
+    --vram adds `least_bits`, for each weight that is not guided. The file then goes over its size before it goes lower.
+    """
 
     amount: float
     is_per_weight: bool
     text: str
+    least_bits: float = 0
 
 
 class Renaming(NamedTuple):

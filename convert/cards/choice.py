@@ -13,6 +13,7 @@ from convert.option_values import Budget, Capability
 from convert.options import Options
 from convert.planning import layout
 from convert.targets.comfyui import ComfyUI
+from convert.targets.comfyui_loading import layers_since
 from convert.targets.verdict import NO, UNKNOWN, YES
 from readers.schemes.scheme import Kind
 from readers.tensors.dtypes import FP8, DType
@@ -89,7 +90,8 @@ def _candidates(trials: Trials, kept: Trial, format: Format | None, card: Card) 
 
 
 def _fitted(least: Pick, nbytes: int) -> Pick:
-    budget = Budget(nbytes, is_per_weight=False, text=size_text(nbytes).replace(" ", ""))
+    text, least_bits = size_text(nbytes).replace(" ", ""), LEAST_TYPE.encoding.bits_per_weight
+    budget = Budget(nbytes, is_per_weight=False, text=text, least_bits=least_bits)
     return least._replace(options=replace(least.options, type=None, fit=budget))
 
 
@@ -97,7 +99,7 @@ def pick(trials: Trials, format: Format | None, card: Card, comfyui: Installatio
     """`format` is the one that was asked for, if any."""
 
     def doubts(each: Pick) -> tuple[bool, int, bool]:
-        is_too_new = comfyui is not None and comfyui.is_before(each.trial.loading.since)
+        is_too_new = comfyui is not None and comfyui.is_before(layers_since(each.trial.file))
         return not _may_run(each.trial, card), (YES, UNKNOWN, NO).index(each.trial.verdict), is_too_new
 
     source = trials(format or trials.own_format)

@@ -12,6 +12,7 @@ from convert.cards.comfyui import Installation
 from convert.cards.room import GIB, Room
 from convert.cards.trial import Trial, Trials, program_of
 from convert.destination import resolve
+from convert.models.parts import DIFFUSION
 from convert.options import OPTIONS, Options
 from convert.planning.output import OutputPlan, plan_file
 from convert.planning.plan import Plan
@@ -32,6 +33,7 @@ _LONGEST_LORA_NAME = 24
 # With no others than these, a plan that copies everything would give the source again.
 _HARMLESS = ("target", "dialect", "drop_ema", "no_widen", "other_type", "rounding", "only")
 _SDCPP_FLAGS = "--diffusion-fa --vae-tiling"
+_SDCPP_OFFLOADING = "--offload-to-cpu --max-vram -1 --stream-layers"
 
 
 def _is_a_copy(plan: Plan, options: Options) -> bool:
@@ -67,11 +69,11 @@ def _why(room: Room, card: Card, program: str) -> str:
 
 def _sdcpp_flags(done: Trial, is_offloaded: bool) -> str:
     """The room was reckoned for a fused attention, and for this file alone."""
-    if is_offloaded:
-        return f"{_SDCPP_FLAGS} --offload-to-cpu --max-vram -1 --stream-layers"
-    family = done.file.main.family
-    has_encoders_elsewhere = family and set(family.needs) - {"vae", *done.file.model.parts}
-    return _SDCPP_FLAGS + " --backend te=cpu" * bool(has_encoders_elsewhere)
+    main = done.file.main
+    if main.part != DIFFUSION:  # it has to leave the card to the diffusion model afterwards
+        return f"{_SDCPP_FLAGS} {_SDCPP_OFFLOADING}"
+    has_encoders_elsewhere = main.family and set(main.family.needs) - {"vae", *done.file.model.parts}
+    return _SDCPP_FLAGS + " --backend te=cpu" * bool(has_encoders_elsewhere) + f" {_SDCPP_OFFLOADING}" * is_offloaded
 
 
 @dataclass(frozen=True)

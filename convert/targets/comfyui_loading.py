@@ -91,17 +91,21 @@ def _in_format(node: str, is_gguf: bool) -> str:
     return _GGUF_NODES.get(node, f"{node} (GGUF)") if is_gguf else node
 
 
+def layers_since(file: ModelFile) -> Version:
+    """The first release that has all its kinds of quantized layers."""
+    return max((LAYERS_SINCE.get(weight.scheme.kind, ()) for weight in file.draft.weights if weight.scheme), default=())
+
+
 def loading(file: ModelFile) -> Loading:
     workflow, is_gguf = file.main.workflow, file.format is GGUF
     parts = {component.part for component in taken_from(file)}
     is_all_in_one = len(parts) > 1 or (workflow is not None and not workflow.encoders)
     folder, node = _CHECKPOINT if is_all_in_one else _LOADERS[file.main.part]
-    of_layers = (LAYERS_SINCE.get(weight.scheme.kind, ()) for weight in file.draft.weights if weight.scheme)
     return Loading(
         folder,
         _in_format(node, is_gguf),
         comfyui_gguf.PROGRAM if is_gguf else None,
-        max([workflow.since if workflow else (), *of_layers]),
+        max(workflow.since if workflow else (), layers_since(file)),
         workflow,
         workflow.encoders if workflow and parts <= {DIFFUSION, "vae"} else (),
         workflow.vae if workflow and "vae" not in parts else None,

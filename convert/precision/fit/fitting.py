@@ -61,6 +61,10 @@ class Fitter:
 
     def chosen(self, budget: Budget) -> Chosen:
         offers = offers_for(self.chooser)
+        if budget.least_bits:
+            best = self._at_their_best(offers)
+            unguided = [weight for weight in offers if not best[weight].is_surely_guided]
+            offers |= {weight: offers[weight].of_at_least(budget.least_bits) for weight in unguided}
         errors = self._errors(offers)
         matrices = [weight for weight in offers if len(weight.shape) > 1]
         sensitivity = sensitivities(matrices, self.chooser.draft.model, measured_factors(self.chooser.draft))
@@ -113,6 +117,8 @@ class Fitter:
             return picks, self.file_bytes(self._with(ladders, picks))
 
         picks, nbytes = picked(0)
+        if nbytes > size and budget.least_bits:
+            return picks
         if nbytes > size:
             raise TensorError(
                 f"it does not fit in {budget.text}; the least that can be had is {nbytes} bytes ({size_text(nbytes)}), "

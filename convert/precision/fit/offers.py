@@ -24,6 +24,11 @@ class Offers(NamedTuple):
     ways: list[Planned]
     is_free: bool = False
 
+    def of_at_least(self, bits: float) -> "Offers":
+        """As far as there are such. A copy loses nothing, however narrow it is."""
+        wide = [way for way in self.ways if way.is_exact or not way.encoding or way.encoding.bits_per_weight >= bits]
+        return self._replace(ways=wide or self.ways)
+
 
 def quantized_types(format: Format) -> list[TypeRequest]:
     """Smallest first, and at one size the rotated first."""

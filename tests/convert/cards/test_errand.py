@@ -19,6 +19,7 @@ from tests.sdcpp.networks import filled
 from tests.support import seeded
 
 FLUX_ROOM = int(128 * 128 * 2 * 0.01 * 3.1 * MIB) + 1 + 1000 * MIB
+SMALL_QWEN = {"num_layers": 3, "num_attention_heads": 2, "joint_attention_dim": 256}
 
 
 @functools.cache
@@ -93,11 +94,29 @@ def test_a_native_type_needs_the_card_and_the_version(flux, capability, version,
     assert report.card.needed_bytes <= report.card.vram and not report.warnings
 
 
+def test_a_comfyui_too_old_for_the_family_is_told_so_and_gets_no_newer_type():
+    report = planned(
+        hollow.hollow(hollow.z_image()), vram="1GB", to="safetensors", compute_capability=8.9, comfyui=comfyui("0.3.40")
+    )
+    assert report.card.choice == "kept" and "update it" in report.warnings[0]
+
+
 def test_below_the_least_quality_it_is_offloaded(flux):
     small, smaller = (planned(flux, vram=size) for size in (with_room_for(0.1), "1GB"))
     assert small.card.is_offloaded and "offload" in small.card.reason and small.nbytes == smaller.nbytes
     least, q3 = (planned(flux, type=name).nbytes for name in ("q2_k", "q3_k"))
     assert (least + q3) / 2 < small.nbytes <= q3
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5])
+def test_no_unguided_weight_goes_below_q3_k(flux, share):
+    assert "Q3_K" in (found := kinds(planned(flux, vram=with_room_for(share)))) and "Q2_K" not in found
+
+
+@pytest.mark.slow
+def test_only_guided_weights_get_q2_k():
+    save_file(filled(hollow.shapes_of("diffusers", "QwenImageTransformer2DModel", **SMALL_QWEN), torch.bfloat16), "q")
+    assert {tensor.rounding for tensor in planned("q", vram="1GB").tensors if tensor.type == "Q2_K"} == {"guided"}
 
 
 def test_a_file_that_is_small_already_is_not_made_worse(flux):
@@ -114,7 +133,8 @@ def test_a_suffix_decides_the_format(flux):
 
 def test_sdcpp_gets_its_flags_and_no_layers_of_comfyuis(cli, flux):
     said = cli(flux, "--vram", with_room_for(0.8), "--compute-capability", 8.9, "--target", "sd.cpp", "--dry-run").err
-    assert "sd-cli --diffusion-model flux-1.98GB-card.gguf" in said and "--diffusion-fa" in said
+    assert "sd-cli --diffusion-model flux-1.98GB-card.gguf" in said and "--backend te=cpu" in said
+    assert "te=cpu" not in planned(hollow.hollow(hollow.clip()), vram="8GB", target="sd.cpp").card.flags
 
 
 def test_a_checkpoint_gives_comfyui_gguf_only_its_diffusion_model(cli, flux):
