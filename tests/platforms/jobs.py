@@ -46,6 +46,8 @@ JOBS = {
     "lora into q4_k": Job(
         "qwen.safetensors out/a.gguf --type q4_k \n out/a.gguf out/b.gguf --lora lora.safetensors:0.8 --json", guided=8
     ),
+    "vram": Job("qwen.safetensors out/a.gguf --vram 1GB --lora lora.safetensors:0.8", "will offload"),
+    "vram, native": Job("qwen.safetensors out/a.safetensors --vram 1GB --compute-capability 8.9", "int8_convrot"),
     "batch": Job("\n".join(["batch tiny.pth module.pth --out-dir out --to gguf --type q8_0"] * 2), "2 skipped"),
     "ladder": Job("\n".join(["ladder URL/qwen.safetensors --out-dir out --types q4_k_m,fp8"] * 2), "2 up to date"),
     "verify": Job("tiny.pth out/a.gguf --type q8_0 \n verify tiny.pth out/a.gguf --type q8_0", "OK: "),
