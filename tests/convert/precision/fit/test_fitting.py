@@ -1,5 +1,6 @@
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -120,7 +121,8 @@ def test_the_plan_is_the_same_every_time_and_verifies(cli, out):
     report = convert.convert(source, out, fit="220kB", threads=1, verify=True)
     assert convert.convert(source, "again" + Path(out).suffix, fit="220kB", verify=True).tensors == report.tensors
     assert Path(out).read_bytes() == Path("again" + Path(out).suffix).read_bytes()
-    assert planned(source, out, fit="220kB", verify=True).tensors == report.tensors
+    unmeasured = [replace(tensor, rmse=None) for tensor in report.tensors]
+    assert planned(source, out, fit="220kB", verify=True).tensors == unmeasured
     cli("verify", source, out)
     cli("verify", source, out, "--fit", "220kB")
     assert "larger than --fit" in cli("verify", source, out, "--fit", "200kB", status=1).out
