@@ -92,7 +92,7 @@ CASES = {
     "Cosmos": Case("CosmosT2IPredict2", _COSMOS, _CLIP, 1024, sampled=SIGMA / (1 - SIGMA)),
     "Cosmos 1": Case("CosmosT2V", _COSMOS_1, _CLIP, 1024, sampled=0.002 * (80 / 0.002) ** SIGMA),
     "Kandinsky 5": Case("Kandinsky5", _KANDINSKY, _CLIP, 3584, 768),
-    "OmniGen 2": Case("Omnigen2", _OMNIGEN, _IMAGE, 2048, 0, _EDIT | {"reference_latents": [seeded(1, *_IMAGE)]}),
+    "OmniGen 2": Case("Omnigen2", _OMNIGEN, _IMAGE, 2048, 0, _EDIT),
     "Anima": Case("Anima", _COSMOS, _CLIP, 1024),
     "Ideogram 4": Case("Ideogram4", _QWEN, (128, 2, 2), 53248),
     "Boogu": Case(
