@@ -1,6 +1,7 @@
 """A conversion for a card or a ComfyUI: what it comes to in the other options, where it goes, and what to say."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,12 +14,13 @@ from convert.cards.room import GIB, Room
 from convert.cards.trial import Trial, Trials, program_of
 from convert.destination import resolve
 from convert.models.parts import DIFFUSION
+from convert.models.recognise import Model
 from convert.options import OPTIONS, Options
 from convert.planning.output import OutputPlan, plan_file
 from convert.planning.plan import Plan
 from convert.planning.reporting import report_of
 from convert.precision.labels import labelled
-from convert.report import CardReport, ComfyUIReport, Report
+from convert.report import CardReport, ComfyUIReport, LeftBehind, Report
 from convert.targets.comfyui import ComfyUI
 from convert.targets.comfyui_loading import steps_to_load
 from convert.targets.verdict import YES
@@ -76,6 +78,20 @@ def _sdcpp_flags(done: Trial, is_offloaded: bool) -> str:
     return _SDCPP_FLAGS + " --backend te=cpu" * bool(has_encoders_elsewhere) + f" {_SDCPP_OFFLOADING}" * is_offloaded
 
 
+def _by_component(left: list[LeftBehind], source: Model | None, only: str | None) -> Iterator[LeftBehind]:
+    """The rest of a checkpoint is still needed to run it, so it is named as --only knows it."""
+    others = defaultdict(list)
+    for entry in left:
+        part = source.part_of(entry.name)[0] if source and only else None
+        if part is None or part == only:
+            yield entry
+        else:
+            others[part].append(entry)
+    for part, entries in others.items():
+        tensors, nbytes = sum(each.tensors for each in entries), sum(each.nbytes for each in entries)
+        yield LeftBehind(part, tensors, nbytes, "--only NAME extracts each")
+
+
 @dataclass(frozen=True)
 class Errand:
     """`trial` has the output's format and model. There is a `card`, and what was `chosen` for it, under --vram."""
@@ -112,6 +128,8 @@ class Errand:
         """Unless it is only moved into sight, its name tells it from other versions of the model."""
         if _is_a_copy(self.trial.plan, self.options) and self.comfyui:
             return stem
+        if self.options.only not in (None, DIFFUSION):  # a checkpoint's encoders share a folder
+            stem += f"-{self.options.only}"
         for lora in self.options.lora:
             stem += f"+{stem_of(Path(lora.path.partition('?')[0]).name)[:_LONGEST_LORA_NAME]}-{lora.strength:g}"
         return labelled(stem, f"{self.card.size}GB-card" if self.card else self.options.type or self.options.fit)
@@ -163,7 +181,9 @@ class Errand:
     def reported(self, report: Report, plan: OutputPlan) -> Report:
         done = Trial.of(plan.parts[0].plan, self.options, plan.destination.path)
         warnings = [*report.warnings, *self._warnings(done)]
-        return replace(report, warnings=warnings, card=self._for_the_card(done), comfyui=self._for_comfyui(done))
+        left = list(_by_component(report.left_behind, done.plan.opened.draft.model, self.options.only))
+        card, comfyui = self._for_the_card(done), self._for_comfyui(done)
+        return replace(report, warnings=warnings, left_behind=left, card=card, comfyui=comfyui)
 
     def report_of_the_source(self) -> Report:
         source = self.trial.plan.source

@@ -142,6 +142,9 @@ def test_a_checkpoint_gives_comfyui_gguf_only_its_diffusion_model(cli, flux):
     convert.convert(flux, "all.safetensors", vae="vae.safetensors", target="comfyui", exclude="*_blocks.[1-3].resnets*")
     report = planned("all.safetensors", vram=with_room_for(0.6))
     assert report.model == "Flux 1 diffusion model" and not report.card.is_offloaded
+    assert [each.name for each in report.left_behind] == ["vae"] and "--only" in report.left_behind[0].reason
+    (placed,) = planned("all.safetensors", only="vae", comfyui=comfyui()).files
+    assert Path(placed) == Path("Comfy/models/vae/all-vae.safetensors")
 
 
 def test_a_mac_gets_no_fp8(flux, monkeypatch):
