@@ -52,7 +52,6 @@ def convert(
       convert model.ckpt model.safetensors --type f16 --ema
       convert model.ckpt model.gguf --type q4_k_m
       convert flux.safetensors --vram 8GB --comfyui ComfyUI
-      convert gan.pt generator.safetensors --key G --dry-run
       convert old-model/ new-model/
 
     \b
