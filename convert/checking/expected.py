@@ -1,6 +1,7 @@
 """The plan that `verify` holds an output to. The output's header says what the options leave open."""
 
 import contextlib
+import functools
 from dataclasses import replace
 
 from convert.cards.trial import for_its_program
@@ -65,33 +66,38 @@ def expected_plan(written: Contents, source: str, options: Options, session: Ses
     if not guided:
         options = replace(options, rounding=NEAREST)
 
-    def at_its_own_types(options: Options) -> Plan:
-        return make_plan(source, format, options, session, whole_set=whole_set, written=as_written(written, source))
+    planned = functools.partial(make_plan, source, format, session=session, whole_set=whole_set)
 
-    def as_asked(options: Options) -> Plan:
+    def at_its_own_types(options: Options, translates: bool = True) -> Plan:
+        return planned(options, written=as_written(written, source), translates=translates)
+
+    def as_asked(options: Options, translates: bool = True) -> Plan:
         if options.fit or not (options.type or options.tensor_type_rules or options.like):
-            return at_its_own_types(options)
-        return make_plan(source, format, options, session, whole_set=whole_set)
+            return at_its_own_types(options, translates)
+        return planned(options, translates=translates)
 
     plan, warnings = as_asked(options), []
-    is_untranslated = False
+    is_untranslated, translates = False, True
     if options.type and not _has_names_of(written, plan):  # it may predate a marker or a respelling
         with contextlib.suppress(TensorError):
             unmarked = at_its_own_types(replace(options, type=None))
             plan = unmarked if _has_names_of(written, unmarked) else plan
-    if not _has_names_of(written, plan) and plan.target is not NONE:
-        with contextlib.suppress(TensorError):
-            plain_options = replace(options, target=NONE.name)
-            if is_untranslated := _has_names_of(written, plain_plan := as_asked(plain_options)):
-                options, plan = plain_options, plain_plan
-                warnings.append(_UNTRANSLATED)
+    if not _has_names_of(written, plan):
+        plain_options = replace(options, target=NONE.name)
+        is_composed = bool(plan.opened.selection is None or options.joined or options.only)
+        for translates in [True] * (plan.target is not NONE) + [False] * is_composed:
+            with contextlib.suppress(TensorError):
+                if is_untranslated := _has_names_of(written, plain_plan := as_asked(plain_options, translates)):
+                    options, plan = plain_options, plain_plan
+                    warnings.append(_UNTRANSLATED)
+                    break
     if options.type and _has_names_of(written, plan) and _has_the_asked_label(written, plan, options):
         differing = _typed_otherwise(written, plan)
         is_of_a_new_family = written.metadata.get(ARCHITECTURE) != plan.metadata.get(ARCHITECTURE)
         if differing and (is_untranslated or is_of_a_new_family or _is_another_mix(written, differing, options)):
             names = listed((tensor.name for tensor in differing), 3)
             warnings.append(f"this release's {options.type.name} has other types for {names}, which passes")
-            plan = at_its_own_types(replace(options, type=None))
+            plan = at_its_own_types(replace(options, type=None), translates)
     would_guide = {entry.tensor.name for entry in plan.entries if entry.planned.is_guided}
     if would_guide and would_guide.isdisjoint(guided):  # what it records was copied from its source
         return expected_plan(written, source, replace(options, rounding=NEAREST), session, whole_set)

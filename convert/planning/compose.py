@@ -30,39 +30,44 @@ def _with_prefix(draft: Draft, prefix: str) -> Draft:
     return draft.renamed(lambda name: prefix + name)
 
 
-def alone(component: Draft, prefix: str) -> Draft:
+def alone(component: Draft, prefix: str, translates: bool = True) -> Draft:
     """One component under the names that a loader's flag for it reads."""
-    return with_original_names(without_prefix(component, prefix))
+    bare = without_prefix(component, prefix)
+    return with_original_names(bare) if translates else bare
 
 
-def as_checkpoint(draft: Draft, model: Model) -> Draft:
+def as_checkpoint(draft: Draft, model: Model, translates: bool = True) -> Draft:
     """The diffusion model first, under its original names and its usual prefix; then the other components."""
     parts: dict[str | None, list[Weight]] = defaultdict(list)
     for weight in draft.weights:
         parts[_part_of(weight, model)].append(weight)
     own = draft.holding(parts.pop(DIFFUSION, []))
     if not model.family.keeps_prefix:
-        own = alone(own, model.prefix)
+        own = alone(own, model.prefix, translates)
     others = tuple(weight for weights in parts.values() for weight in weights)
     return _with_prefix(own, USUAL_PREFIX) + Draft(others)
+
+
+def _taken_out(draft: Draft, prefix: str) -> tuple[Draft, Draft]:
+    """What is under a prefix, without it; and the rest."""
+    own = Draft(tuple(weight for weight in draft.weights if weight.name.startswith(prefix)))
+    others = draft.holding(weight for weight in draft.weights if not weight.name.startswith(prefix))
+    return without_prefix(own, prefix), others
 
 
 def with_encoders_translated(draft: Draft) -> Draft:
     """A checkpoint with its encoders under transformers' names. The loaders read OpenCLIP's in one, so those stay."""
     model = draft.model
     for part, prefix in model.parts.items() if model else ():
-        own = without_prefix(Draft(tuple(w for w in draft.weights if w.name.startswith(prefix))), prefix)
+        own, others = _taken_out(draft, prefix)
         if part not in (DIFFUSION, "vae") and own.model and own.model.translation and own.model.family is not OPEN_CLIP:
-            others = draft.holding(weight for weight in draft.weights if not weight.name.startswith(prefix))
             draft = others + _with_prefix(with_original_names(own), prefix)
     return draft
 
 
 def moved(draft: Draft, component: Component, prefix: str) -> Draft:
     """A checkpoint with one component under another prefix. One that ends in `.model.` is for OpenCLIP's names."""
-    own = without_prefix(
-        Draft(tuple(w for w in draft.weights if w.name.startswith(component.prefix))), component.prefix
-    )
+    own, others = _taken_out(draft, component.prefix)
     if component.family is OPEN_CLIP and not prefix.endswith(".model."):
         own = with_original_names(own)
     elif component.family is CLIP and prefix.endswith(".model."):
@@ -72,12 +77,10 @@ def moved(draft: Draft, component: Component, prefix: str) -> Draft:
         if obstacle(own.weights, TO_OPEN_CLIP):
             return draft
         own = own.holding(by_table(own.weights, TO_OPEN_CLIP))
-    return draft.holding(w for w in draft.weights if not w.name.startswith(component.prefix)) + _with_prefix(
-        own, prefix
-    )
+    return others + _with_prefix(own, prefix)
 
 
-def only(draft: Draft, part: str | None) -> Draft:
+def only(draft: Draft, part: str | None, translates: bool = True) -> Draft:
     if part is None:
         return draft
     model = draft.model or by_prefixes(draft.shapes)
@@ -89,7 +92,7 @@ def only(draft: Draft, part: str | None) -> Draft:
     copies = {model.parts[part] + weight.name for weight in settings}
     rest = rest.without(lambda weight: "a second copy of a marker" if weight.name in copies else None)
     own = rest.without(lambda weight: None if _part_of(weight, model) == part else f"not part of {part}")
-    return alone(own, model.parts[part]) + Draft(settings)
+    return alone(own, model.parts[part], translates or part != DIFFUSION) + Draft(settings)
 
 
 def _component(draft: Draft, part: str) -> Draft:
@@ -111,14 +114,14 @@ def _unknown_as_checkpoint(draft: Draft) -> Draft:
     return draft.saying(Caution("the model is not recognised, so it is taken to be a diffusion model"))
 
 
-def _joined(main: Draft, components: Mapping[str, Draft]) -> Draft:
+def _joined(main: Draft, components: Mapping[str, Draft], translates: bool) -> Draft:
     model = main.model
     if model is None:
         old_prefixes = {part: PARTS[part].prefixes for part in components}
         whole = _unknown_as_checkpoint(main)
     elif model.kind == DIFFUSION or model.family is COMPONENTS:
         old_prefixes = {part: (model.parts[part],) for part in components if part in model.parts}
-        whole = as_checkpoint(main, model)
+        whole = as_checkpoint(main, model, translates)
     else:
         raise TensorError(f"components are joined to a diffusion model, and this is: {model}; give that one as IN")
     for part, prefixes in old_prefixes.items():
@@ -162,7 +165,7 @@ def _misfit(family: Family, part: str, draft: Draft) -> str | None:
     return None
 
 
-def join(main: Draft, components: Mapping[str, Draft]) -> Draft:
+def join(main: Draft, components: Mapping[str, Draft], translates: bool = True) -> Draft:
     """One checkpoint, in which each component replaces the main input's own."""
     if not components:
         return main
@@ -171,10 +174,10 @@ def join(main: Draft, components: Mapping[str, Draft]) -> Draft:
         for part, draft in own.items():
             if cause := _misfit(main.model.family, part, draft):
                 raise TensorError(f"it does not fit as --{part}: {cause}", path=draft.weights[0].path)
-    return _joined(main, own)
+    return _joined(main, own, translates)
 
 
-def pipeline(folders: Mapping[str, Draft]) -> Draft:
+def pipeline(folders: Mapping[str, Draft], translates: bool = True) -> Draft:
     """One checkpoint from a pipeline's folders, the diffusion model's first. An encoder is told by its names."""
     (_, main), *others = folders.items()
     components: dict[str, Draft] = {}
@@ -190,4 +193,4 @@ def pipeline(folders: Mapping[str, Draft]) -> Draft:
             components[part] = _with_prefix(draft, "model.")  # saved without its head, and so without that level
         else:
             components[part] = draft
-    return _joined(main, {part: _component(draft, part) for part, draft in components.items()})
+    return _joined(main, {part: _component(draft, part) for part, draft in components.items()}, translates)

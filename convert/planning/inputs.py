@@ -66,7 +66,7 @@ def _checkpoint(
     return Opened(contents, selection, draft)
 
 
-def _pipeline(source: str, folders: list[Place], options: Options, session: Session) -> Opened:
+def _pipeline(source: str, folders: list[Place], options: Options, session: Session, translates: bool = True) -> Opened:
     if options.key or options.all or options.ema:
         raise UsageError("--key, --all and --ema are for one checkpoint; use --only, or name a subfolder", path=source)
     drafts: dict[str, Draft] = {}
@@ -80,15 +80,17 @@ def _pipeline(source: str, folders: list[Place], options: Options, session: Sess
     others = [path for path in paths.listing(session.locate(source)) if path.is_dir() and path not in folders]
     if names := [f"{path.name}/" for path in others if paths.models_in(path)]:
         remarks.append(Note(f"not joined, and converted one by one if needed: {listed(names)}"))
-    draft = compose.pipeline(drafts).saying(*remarks)
+    draft = compose.pipeline(drafts, translates).saying(*remarks)
     root = {tensor.name: tensor for tensor in as_stored(draft.weights)}
     return Opened(Contents("diffusers pipeline", root, flat=True), None, draft)
 
 
-def open_input(source: str, options: Options, session: Session, whole_set: bool = False) -> Opened:
+def open_input(
+    source: str, options: Options, session: Session, whole_set: bool = False, translates: bool = True
+) -> Opened:
     """Opens IN. `whole_set` takes a shard for all its siblings."""
     if folders := pipeline_folders(session.locate(source)):
-        return _pipeline(source, folders, options, session)
+        return _pipeline(source, folders, options, session, translates)
     return _checkpoint(source, options, session, whole_set)
 
 

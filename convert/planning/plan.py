@@ -71,15 +71,23 @@ class Gathered:
 
 
 def gather(
-    source: str, options: Options, session: Session, whole_set: bool = False, opened: inputs.Opened | None = None
+    source: str,
+    options: Options,
+    session: Session,
+    whole_set: bool = False,
+    opened: inputs.Opened | None = None,
+    translates: bool = True,
 ) -> Gathered:
-    """`whole_set` takes a shard for all its siblings."""
+    """`whole_set` takes a shard for all its siblings.
+
+    Unless it `translates`, a diffusion model is joined or extracted as by a release that did not know its family.
+    """
     with blame(source):
-        opened = opened or inputs.open_input(source, options, session, whole_set)
+        opened = opened or inputs.open_input(source, options, session, whole_set, translates)
         one_shard = if_one_shard(source, len(session.files))
-        draft = compose.join(opened.draft, inputs.open_components(options, session))
+        draft = compose.join(opened.draft, inputs.open_components(options, session), translates)
         draft, merging = inputs.with_loras(draft, source, options, session)
-        draft = compose.only(draft, options.only)
+        draft = compose.only(draft, options.only, translates)
         draft = inputs.with_tokenizer(draft, options, session)
         draft = naming.filtered(draft, options)
         lacks = one_shard or naming.if_blocks_filtered_out(draft)
@@ -154,5 +162,6 @@ def make_plan(
     whole_set: bool = False,
     opened: inputs.Opened | None = None,
     written: Written | None = None,
+    translates: bool = True,
 ) -> Plan:
-    return plan_of(gather(source, options, session, whole_set, opened), format, options, session, written)
+    return plan_of(gather(source, options, session, whole_set, opened, translates), format, options, session, written)

@@ -1,8 +1,10 @@
 """Outputs as an earlier release wrote them: with fewer names translated, and other weights raised in a mix."""
 
 import json
+from pathlib import Path
 
 import pytest
+from safetensors.torch import save_file
 
 from tests import diffusers_models
 from tests.support import Gguf, flip, saved, seeded
@@ -31,6 +33,18 @@ def test_names_that_were_not_translated(cli, verdict):
     assert verdict("--exclude", "proj_out.bias", status=1)["missing"]
     damage("proj_out.bias")
     assert verdict(status=1)["tensors"][0]["name"] == "proj_out.bias"
+
+
+@pytest.mark.parametrize("only", [(), ("--only", "diffusion-model")])
+def test_a_pipeline_that_was_joined_untranslated(cli, only):
+    flux, prefix = diffusers_models.flux(width=64), "" if only else "model.diffusion_model."
+    Path("pipe/transformer").mkdir(parents=True)
+    save_file(flux, "pipe/transformer/diffusion_pytorch_model.safetensors")
+    cli(saved({prefix + name: x for name, x in flux.items()}), "out.gguf", "--target", "none", "--type", "q8_0")
+    for options in ((), ("--type", "q8_0")):
+        assert "the input's own names" in cli("verify", "pipe", "out.gguf", *only, *options).err
+    damage(f"{prefix}proj_out.bias")
+    assert "proj_out.bias" in cli("verify", "pipe", "out.gguf", *only, "--json", status=1).out
 
 
 def test_a_family_that_was_not_known(cli, verdict):
