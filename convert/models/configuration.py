@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-# The model's config.json, and its scheduler's keys after `SCHEDULER`.
+# The model's config.json, its scheduler's keys after `SCHEDULER`, and those of a folder that is joined to it
+# after that folder's name and a dot.
 Config = Mapping[str, Any]
 SCHEDULER = "scheduler."
 

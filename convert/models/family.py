@@ -167,6 +167,8 @@ class Family:
     # What it runs with
     needs: Names = ("vae", "llm")  # the other components
     may_have: Names = ()  # and those that only some of its models or loaders take
+    # By a pipeline's folder, the starts of the names in it that the original has inside the diffusion model.
+    kept_apart: Mapping[str, Names] = field(default_factory=dict)
     latent_channels: tuple[int, ...] = ()  # of its VAE
     memory: tuple[MemoryUse, ...] = (MemoryUse(),)  # the first that is for its width
     clip_l_width: int = 768

@@ -177,6 +177,11 @@ def join(main: Draft, components: Mapping[str, Draft], translates: bool = True) 
     return _joined(main, own, translates)
 
 
+def of_the_diffusion_model(folder: Draft, starts: tuple[str, ...]) -> Draft:
+    why = "the loaders take it from a file that goes with the text encoder"
+    return folder.without(lambda weight: None if weight.name.startswith(starts) else why)
+
+
 def pipeline(folders: Mapping[str, Draft], translates: bool = True) -> Draft:
     """One checkpoint from a pipeline's folders, the diffusion model's first. An encoder is told by its names."""
     (_, main), *others = folders.items()

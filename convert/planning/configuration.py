@@ -30,7 +30,7 @@ class Configured(NamedTuple):
     lost: Finding | None = None  # why a loader would run it otherwise than diffusers does
 
 
-def _config_of(source: Place) -> Config:
+def _config_of(source: Place, joined: Collection[str]) -> Config:
     """Any other file may lie beside a stranger's config.json, so only diffusers' own names count."""
     if folders := pipeline_folders(source):
         folder = folders[0]
@@ -42,6 +42,8 @@ def _config_of(source: Place) -> Config:
         return {}
     if not (config := object_in(folder / "config.json")):
         return {}
+    for name in joined if folders else ():
+        config |= {f"{name}.{key}": value for key, value in object_in(source / name / "config.json").items()}
     whole = folder if isinstance(folder, places.RemotePath) else folder.absolute()
     is_in_pipeline = whole.name.startswith(("unet", "transformer"))
     scheduler = object_in(whole.parent / "scheduler" / "scheduler_config.json") if is_in_pipeline else {}
@@ -64,7 +66,7 @@ def configured(draft: Draft, source: Place, may_mark: bool, written: Collection[
     if model is None or model.kind != DIFFUSION:
         return Configured(draft)
     try:
-        config = _config_of(source)
+        config = _config_of(source, model.family.kept_apart)
     except UndecodableError as error:
         doubt = f"{error}, so the model's settings are not known"
         return Configured(draft.saying(Caution(doubt)) if may_mark else draft, lost=unknown(doubt))

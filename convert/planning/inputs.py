@@ -78,7 +78,13 @@ def _pipeline(source: str, folders: list[Place], options: Options, session: Sess
         else:
             remarks.append(Caution(f"{folder} holds no weights, so the output lacks that component"))
     others = [path for path in paths.listing(session.locate(source)) if path.is_dir() and path not in folders]
-    if names := [f"{path.name}/" for path in others if paths.models_in(path)]:
+    others = [path for path in others if paths.models_in(path)]
+    main = drafts[folders[0].name]
+    apart = main.model.family.kept_apart if main.model and translates else {}
+    for folder in (path for path in others if path.name in apart):
+        piece = _checkpoint(str(folder), Options(dialect=options.dialect), session, folder=f"{folder.name}/").draft
+        drafts[folders[0].name] += compose.of_the_diffusion_model(piece, apart[folder.name])
+    if names := [f"{path.name}/" for path in others if path.name not in apart]:
         remarks.append(Note(f"not joined, and converted one by one if needed: {listed(names)}"))
     draft = compose.pipeline(drafts, translates).saying(*remarks)
     root = {tensor.name: tensor for tensor in as_stored(draft.weights)}

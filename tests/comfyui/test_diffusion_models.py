@@ -254,6 +254,34 @@ def test_ltx_2_computes_what_diffusers_does_with_the_settings_that_we_record(com
     assert_agrees(found[1], expected.audio_sample.unflatten(2, (8, 16)).transpose(1, 2))
 
 
+def connected(path, text):
+    network = program.diffusion_model(path).model.diffusion_model
+    return network.preprocess_text_embeds(torch.from_numpy(text), unprocessed=True).numpy()
+
+
+def test_ltx_2_3_gets_its_connectors_from_the_pipeline(comfyui):
+    streams = {"video": 384, "audio": 256}
+    settings = {"num_layers": 1, "attention_head_dim": 12, "cross_attention_dim": 384, "rope_type": "split"}
+    settings |= {"audio_attention_head_dim": 8, "audio_cross_attention_dim": 256, "use_prompt_embeddings": False}
+    build("LTX2VideoTransformer3DModel", settings)().save_pretrained("pipeline/transformer")
+    own = {"caption_channels": 8, "text_proj_in_factor": 1, "per_modality_projections": True, "rope_type": "split"}
+    for stream, width in streams.items():
+        own |= {f"{stream}_connector_num_attention_heads": 4, f"{stream}_connector_attention_head_dim": width // 4}
+        own |= {f"{stream}_connector_num_layers": 1, f"{stream}_gated_attn": True}
+    connectors = build("LTX2TextConnectors", own)()
+    connectors.save_pretrained("pipeline/connectors")
+    advice = convert.convert("pipeline/transformer", "out.gguf", dry_run=True).loads_in
+    assert all(each.verdict == "no" and "--only diffusion-model" in each.reason for each in advice)
+
+    report = convert.convert("pipeline", "out.safetensors", target="comfyui", only="diffusion-model", verify=True)
+    assert [each.verdict for each in report.loads_in] == ["yes", "yes"]
+    text = seeded(1, 5, sum(streams.values()))
+    video, sound = torch.nn.functional.pad(text, (0, 0, 0, 1019)).split([*streams.values()], -1)
+    mask = torch.where(torch.arange(1024) < 5, 0.0, -1e6).reshape(1, 1, 1, -1)
+    expected = [connectors.video_connector(video, mask)[0], connectors.audio_connector(sound, mask)[0]]
+    assert_agrees(comfyui(connected, "out.safetensors", text.numpy()), torch.cat(expected, -1))
+
+
 def decode(path, latent):
     import comfy.sd
     import comfy.utils

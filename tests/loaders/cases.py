@@ -28,6 +28,12 @@ SEEDS = {
 }
 
 
+def _in_a_folder(folder, shapes, config):
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    Path(folder, "config.json").write_text(json.dumps(config))
+    return hollow(shapes, str(Path(folder, "diffusion_pytorch_model.safetensors")), "F32")
+
+
 class Case(NamedTuple):
     shapes: Callable[[], dict]
     header: dict | None = None  # ComfyUI's arguments, in the metadata
@@ -35,15 +41,23 @@ class Case(NamedTuple):
     joined: dict | None = None  # by part, a function for its shapes
     base: "Case | None" = None  # of a LoRA
     trials: dict = TRIALS
+    connectors: dict | None = None  # the settings of that folder, in a whole pipeline
+    is_incomplete: bool = False  # a loader builds it without a module that it was trained with
 
     def source(self):
         metadata = None if self.header is None else {"config": json.dumps({"transformer": self.header})}
         if self.config is None:
             return hollow(self.shapes(), dtype="F32", metadata=metadata)
-        Path("config.json").write_text(json.dumps(self.config))
-        return hollow(self.shapes(), "diffusion_pytorch_model.safetensors", "F32")
+        if self.connectors is None:
+            return _in_a_folder(".", self.shapes(), self.config)
+        _in_a_folder("pipeline/transformer", self.shapes(), self.config)
+        connectors = shapes_of("diffusers", "LTX2TextConnectors", **self.connectors)
+        _in_a_folder("pipeline/connectors", connectors, self.connectors)
+        return "pipeline"
 
     def options(self):
+        if self.connectors:
+            return {"only": "diffusion-model"}
         return {part: hollow(shapes(), f"{part}.safetensors", "F32") for part, shapes in (self.joined or {}).items()}
 
     def reports(self):
@@ -83,6 +97,10 @@ _ONE_EACH = {"num_layers": 1, "num_single_layers": 1}
 _COSMOS_2 = {"num_attention_heads": 16, "extra_pos_embed_type": None}
 _LTX_2_3 = dict.fromkeys(("gated_attn", "audio_gated_attn", "cross_attn_mod", "audio_cross_attn_mod"), True)
 _LTX_2_3 |= {"use_prompt_embeddings": False, "num_layers": 1}
+_ltx_2_3 = of_diffusers("LTX2VideoTransformer3DModel", **_LTX_2_3)
+_CONNECTORS = {f"{stream}_connector_num_attention_heads": 32 for stream in ("video", "audio")}
+_CONNECTORS |= {"audio_connector_attention_head_dim": 64, "video_gated_attn": True, "audio_gated_attn": True}
+_CONNECTORS |= {"per_modality_projections": True, "proj_bias": True}
 _ovis, _xlabs = of_comfyui("Ovis-Image"), of_comfyui("XLabs' ControlNet")
 _flux, _wan = of_comfyui("Flux 1"), without(of_comfyui("Wan 1.3B"), "^vace")
 _wan_i2v = of_diffusers(
@@ -149,7 +167,8 @@ IN_DIFFUSERS = {
     "HunyuanImage 2.1": Case(of_diffusers("HunyuanImageTransformer2DModel", **_ONE_EACH, text_embed_2_dim=1472)),
     "LTX": Case(models.ltx),
     "LTX-2": Case(of_diffusers("LTX2VideoTransformer3DModel", num_layers=1), config={"rope_type": "split"}),
-    "LTX-2.3": Case(of_diffusers("LTX2VideoTransformer3DModel", **_LTX_2_3), config=_LTX_2_3),
+    "LTX-2.3": Case(_ltx_2_3, config=_LTX_2_3, is_incomplete=True),
+    "LTX-2.3, whole": Case(_ltx_2_3, config=_LTX_2_3, connectors=_CONNECTORS),
     "Cosmos": Case(of_diffusers("CosmosTransformer3DModel", **_COSMOS_2)),
     "Cosmos 1": Case(of_diffusers("CosmosTransformer3DModel")),
     "Z-Image": Case(models.z_image),

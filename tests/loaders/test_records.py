@@ -42,7 +42,8 @@ def faults(name):
                 yield f"--target {target} gives another file than {program} was asked about; `make records` asks again"
             elif entry.verdict == "yes" and not promised(entry) <= set(outcome.split(" + ")):
                 yield f"a false yes, {where}"
-            elif target == "none" and CASES[name].config:  # it loads, and runs without what only that says
+            elif CASES[name].is_incomplete or (target == "none" and CASES[name].config and not CASES[name].connectors):
+                # It loads, and runs without a module, or without what only the configuration says.
                 assert entry.verdict == "no"
             elif entry.verdict != "yes" and outcome.startswith(LOADS) and (entry.verdict == "no" or target != "none"):
                 yield f"a false {entry.verdict}, {where}"

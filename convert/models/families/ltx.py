@@ -87,7 +87,11 @@ def _table_2(shapes: Shapes) -> NameTable:
     )
     outer = {"proj_in": "patchify_proj", "time_embed": "adaln_single", "prompt_adaln": "prompt_adaln_single"}
     outer |= {name: name for name in ("caption_projection", "scale_shift_table", "proj_out")}
+    layer = *within("attn1", "attn1", *_ATTENTION, *kept("to_gate_logits")), *kept("ff")
+    connector = *within("transformer_blocks.{}", "transformer_1d_blocks.{}", *layer), *kept("learnable_registers")
     return NameTable(
+        *within("video_connector", "video_embeddings_connector", *connector),
+        *within("audio_connector", "audio_embeddings_connector", *connector),
         *(Rename(stream + old, stream + new) for stream in streams for old, new in outer.items()),
         Rename("av_cross_attn_video_scale_shift", "av_ca_video_scale_shift_adaln_single"),
         Rename("av_cross_attn_audio_scale_shift", "av_ca_audio_scale_shift_adaln_single"),
@@ -97,18 +101,28 @@ def _table_2(shapes: Shapes) -> NameTable:
     )
 
 
+# By ComfyUI's name for each, diffusers'.
+_CONNECTOR_KEYS = {
+    "connector_num_attention_heads": "connectors.video_connector_num_attention_heads",
+    "connector_attention_head_dim": "connectors.video_connector_attention_head_dim",
+    "connector_num_layers": "connectors.video_connector_num_layers",
+    "connector_apply_gated_attention": "connectors.video_gated_attn",
+    "audio_connector_num_attention_heads": "connectors.audio_connector_num_attention_heads",
+    "audio_connector_attention_head_dim": "connectors.audio_connector_attention_head_dim",
+}
+_ASSUMED_2 = {"activation_fn": "gelu-approximate", "norm_eps": 1e-6, "causal_offset": 1}
+_ASSUMED_2 |= {"connectors.connector_rope_base_seq_len": 4096, "connectors.rope_theta": 10000}
+
+
 def _arguments(config: Config) -> dict[str, Any]:
     """ComfyUI's, from diffusers'. Where a key is absent, diffusers' default holds."""
-    same: Names = (
-        "num_attention_heads",
-        "audio_num_attention_heads",
-        "audio_attention_head_dim",
-        "audio_cross_attention_dim",
-    )
+    same: Names = ("num_attention_heads", "audio_num_attention_heads", "audio_attention_head_dim")
+    same += ("audio_cross_attention_dim",)
     same += ("caption_channels", "in_channels", "audio_in_channels", "timestep_scale_multiplier", "vae_scale_factors")
     most = (("pos_embed_max_pos", 20), ("base_height", 2048), ("base_width", 2048))
     projects_text = config.get("use_prompt_embeddings", True)
-    return {key: config[key] for key in same if key in config} | {
+    theirs = {key: key for key in same} | _CONNECTOR_KEYS
+    return {key: config[theirs[key]] for key in theirs if theirs[key] in config} | {
         "rope_type": config.get("rope_type", "interleaved"),
         "frequencies_precision": "float64" if config.get("rope_double_precision", True) else "float32",
         "positional_embedding_theta": config.get("rope_theta", 10000.0),
@@ -132,7 +146,8 @@ def _connectors(found: Census) -> str | None:
     """Those of LTX-2.0, which projects its captions, may come with the text encoder."""
     if found.has("video_embeddings_connector.") or found.has("caption_projection."):
         return None
-    return "it takes LTX-2.3's connectors only from this file, which has none; convert Lightricks' own checkpoint"
+    way_out = "convert diffusers' whole pipeline with --only diffusion-model"
+    return f"it takes LTX-2.3's connectors from this file, which has none; {way_out}"
 
 
 _CHANNELS = takes("patchify_proj.weight", 128)
@@ -167,10 +182,9 @@ LTX2 = LTX.variant(
     # Its latent is packed with the sound, so ComfyUI counts each of its 128 channels.
     memory=(MemoryUse(factor=0.077 * 128, pixels=(768, 512), frames=97, pixel_stride=32, frame_stride=8),),
     anatomy=Anatomy(_ltx2, "patchify_proj.bias", r"transformer_blocks\.\d+"),
-    sdcpp=Support(head_width=32, limits=(_no_captions,)),
-    configuration=Configuration(
-        {"activation_fn": "gelu-approximate", "norm_eps": 1e-6, "causal_offset": 1}, for_header=_arguments
-    ),
+    sdcpp=Support(head_width=32, limits=(_no_captions, _connectors)),
+    configuration=Configuration(_ASSUMED_2, for_header=_arguments),
+    kept_apart={"connectors": ("video_connector.", "audio_connector.")},
     comfyui=Support(head_width=32, limits=(_CHANNELS, _connectors)),
     workflows=(
         Workflow(
