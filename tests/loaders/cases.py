@@ -144,9 +144,17 @@ _flux_whole = Case(models.flux, joined={"vae": _vae_16, "clip_l": clip, "t5xxl":
 _sd3_whole = Case(models.sd3, joined={"vae": _vae_16, "clip_l": clip, "clip_g": _clip_g, "t5xxl": models.t5})
 _chroma_whole = Case(models.chroma, joined={"vae": _vae_16, "t5xxl": models.t5})
 
+
+def _released_pid():
+    """ComfyUI cuts one layer of each pixel block in two."""
+    halves = without(of_comfyui("PiD"), "modulation_mlp")()
+    return {n.replace("_msa", ".0"): (2 * x[0], *x[1:]) if "_msa" in n else x for n, x in halves.items()}
+
+
 WHOLE = {name: Case(of_comfyui(name)) for name in MODULES | MORE_MODULES}
 WHOLE |= {"LTX-2": Case(of_comfyui("LTX-2"), {}), "LTX-2.3": Case(of_comfyui("LTX-2.3"), LTX_2_3)}
 WHOLE |= {name: Case(lambda name=name: built("sdcpp")[name]) for name in SEEDS}
+WHOLE["PiD as released"] = Case(_released_pid)
 WHOLE["ESRGAN"] = WHOLE["ESRGAN"]._replace(trials={"none": ("sd.cpp",)})  # ComfyUI leaves upscalers to spandrel
 IN_DIFFUSERS = {
     "SD 1": Case(models.sd1),
@@ -216,7 +224,7 @@ def with_more_inputs(case):
     return case._replace(shapes=shapes, trials={"none": TRIALS["none"]})
 
 
-_OF_PIXELS = ("Chroma Radiance", "HiDream-O1", "PiD", "MiniT2I", "ESRGAN", "Z-Image in pixel space")
+_OF_PIXELS = ("Chroma Radiance", "HiDream-O1", "PiD", "PiD as released", "MiniT2I", "ESRGAN", "Z-Image in pixel space")
 VARIANTS |= {f"{name}, more inputs": with_more_inputs(case) for name, case in WHOLE.items() if name not in _OF_PIXELS}
 CHECKPOINTS = {
     "SD 1": _sd1_whole,

@@ -86,7 +86,7 @@ def others():
     yield {name.replace("rdb", "RDB"): shape for name, shape in first_release.items()}
 
 
-def test_every_name_of_every_anatomy_is_in_a_whole_model():
+def test_every_anatomy_has_the_names_of_a_whole_model_and_no_others():
     loaded = (case.shapes() for case in (*cases.WHOLE.values(), *map(cases.IN_DIFFUSERS.get, TRANSLATED)))
     offered, present = defaultdict(set), defaultdict(set)
     for shapes in (*loaded, *others()):
@@ -94,14 +94,9 @@ def test_every_name_of_every_anatomy_is_in_a_whole_model():
         anatomy = component.family.anatomy
         expected = set(anatomy.expected(Offered(component.census.shapes, offered[anatomy.expected])))
         assert not expected - component.census.shapes.keys(), component.family.name
+        unasked = component.census.shapes.keys() - expected - {"encoder.embed_tokens.weight"}  # T5's is tied
+        assert not [name for name in unasked if name.partition(".")[0] not in anatomy.extras]
         present[anatomy.expected] |= expected
     assert not [family.name for family in FAMILIES if family.anatomy and family.anatomy.expected not in present]
     seen = {re.sub(r"\d+", "#", name) for names in present.values() for name in names}
     assert not {re.sub(r"\d+", "#", name) for names in offered.values() for name in names} - seen
-
-
-@pytest.mark.parametrize("name", cases.WHOLE)
-def test_an_anatomy_knows_every_module_that_a_loader_builds(name):
-    shapes = CASES[name].shapes()
-    (component,) = components_of(recognise(shapes), shapes)
-    assert not component.family.anatomy.strangers(component.census)

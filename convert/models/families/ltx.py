@@ -52,8 +52,9 @@ def _ltx2(found: Census) -> Expected:
     yield from found.all_or_none(*under(blocks, "prompt_scale_shift_table", "audio_prompt_scale_shift_table"))
     for connector in ("video_embeddings_connector", "audio_embeddings_connector"):
         block = _ltx_attention("attn1") + biased("ff.net.0.proj", "ff.net.2")
-        layers = under(found.blocks(f"{connector}.transformer_1d_blocks"), *block)
-        yield from found.all_or_none(f"{connector}.learnable_registers", *layers)
+        layers = found.blocks(f"{connector}.transformer_1d_blocks")
+        yield from found.all_or_none(f"{connector}.learnable_registers", *under(layers, *block))
+        yield from found.all_or_none(*under(layers, *biased("attn1.to_gate_logits")))
 
 
 _ATTENTION = *kept("to_q", "to_k", "to_v", "to_out"), Rename("norm_q", "q_norm"), Rename("norm_k", "k_norm")

@@ -11,12 +11,12 @@ from readers.tensors.dtypes import Array
 
 def _minimax(found: Census) -> Expected:
     yield from biased("video_patch_proj", "audio_patch_proj", "condition_proj")
-    yield from under("final_layer", *plain("norm", "adaln_proj.linear"), *biased("video_out", "audio_out"))
+    yield from under("final_layer", *plain("norm"), *biased("adaln_proj.linear", "video_out", "audio_out"))
     yield from found.all_or_none("adaln_t_table") or under("time_embedder", *biased("proj_in", "proj_out"))
     yield from ("token_refiner.final_norm.weight", "rope.inv_freq")
     block = plain("norm1", "norm2", "mlp.fc1", "mlp.fc2", *under("attn", "qkv_proj", "out_proj", "q_norm", "k_norm"))
     yield from under(found.blocks("token_refiner.blocks"), *block)
-    yield from under(found.blocks("blocks"), *block, *plain("adaln_proj.linear"))
+    yield from under(found.blocks("blocks"), *block, *biased("adaln_proj.linear"))
 
 
 def _curve(model: Embedder) -> Array:

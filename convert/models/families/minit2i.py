@@ -7,7 +7,7 @@ from convert.models.usual_names import SWIGLU, TIMESTEP
 
 
 def _minit2i(found: Census) -> Expected:
-    embedders = plain("img_embedder.proj1", "img_embedder.proj2", "txt_embedder", "pooled_embedder")
+    embedders = plain("img_embedder.proj1", "txt_embedder", "pooled_embedder") + biased("img_embedder.proj2")
     last = plain("final_layer.norm_final") + biased("final_layer.linear")
     yield from under("net", *embedders, *last, *TIMESTEP, "mask_token")
     stream = plain("norm1", "norm2", *under("mlp", *SWIGLU)) + biased("qkv", "attn_proj")

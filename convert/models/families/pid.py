@@ -24,7 +24,10 @@ def _pid(found: Census) -> Expected:
         yield from under(found.blocks("net.patch_blocks"), *block)
     block = biased("compress_to_attn", "expand_from_attn", "attn.proj", "mlp.fc1", "mlp.fc2")
     block += plain("norm1", "norm2", "attn.qkv", "attn.q_norm", "attn.k_norm")
-    yield from under(found.blocks("net.pixel_blocks"), *block)
+    blocks = found.blocks("net.pixel_blocks")
+    yield from under(blocks, *block)
+    in_two = under(blocks, *biased("adaLN_modulation_msa", "adaLN_modulation_mlp"))  # as ComfyUI saves them
+    yield from found.all_or_none(*in_two) or under(blocks, *biased("adaLN_modulation.0"))
 
 
 def _one_modulation(found: Census) -> str | None:

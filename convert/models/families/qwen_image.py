@@ -29,7 +29,7 @@ def _qwen_like(found: Census, projections: Names, mlp: Names) -> Expected:
 
 
 def _qwen(found: Census) -> Expected:
-    yield from plain("txt_norm")
+    yield from plain("txt_norm") + found.all_or_none(*plain("time_text_embed.addition_t_embedding"))
     yield from _qwen_like(found, (*QKV, "add_q_proj", "add_k_proj", "add_v_proj"), biased("net.0.proj", "net.2"))
 
 

@@ -23,7 +23,9 @@ def _sd3(found: Census) -> Expected:
     outputs = under(blocks, "x_block") + under(blocks[:-1], "context_block")
     yield from under(outputs, *biased("attn.proj", "mlp.fc1", "mlp.fc2"))
     yield from found.all_or_none(*under(blocks, *under(streams, *plain("attn.ln_q", "attn.ln_k"))))
-    yield from under(found.modules(r"joint_blocks\.\d+\.x_block\.attn2"), *biased("qkv", "proj"))
+    second = found.modules(r"joint_blocks\.\d+\.x_block\.attn2")
+    yield from under(second, *biased("qkv", "proj"))
+    yield from found.all_or_none(*under(second, *plain("ln_q", "ln_k")))
 
 
 _ATTENTION = (
