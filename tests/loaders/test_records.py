@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 TRANSLATED = ("SD3.5", "Wan from images", "HunyuanVideo", "Z-Image", "Lumina 2")
 # The others have thousands of tensors, or take diffusers long to build.
 HEAVY = r"SD ?[123X]|KOALA|SSD|Vega|UNet|^joined (?!Qwen)|T5"
-HEAVY += r"|LoRA, kohya's for (Flux|Wan)|(Wan|Cosmos|HiDream|ERNIE|Anima|Omni).*inputs"
+HEAVY += r"|LoRA, (kohya's for (Flux|Wan|Krea|Kand)|diffusers')|more inputs|^diffusers' (Wan|Cosmos|Lumina|LTX-2.3)"
 CHECKED = [pytest.param(name, marks=[pytest.mark.slow] * bool(re.search(HEAVY, name))) for name in CASES]
 
 
