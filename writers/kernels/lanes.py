@@ -228,9 +228,9 @@ def _pointer_to(element: Any) -> Any:
 as_bytes, as_shorts, as_singles = map(_pointer_to, (types.uint8, types.uint16, types.float32))
 
 
-def _tile(lanes: Any) -> Any:
+def _tile(lanes: Any, most_rows: int = 32) -> Any:
     def emit(context: Any, builder: Any, kinds: Any, rows: Any) -> Any:
-        room = cgutils.alloca_once(builder, ir.ArrayType(lanes.vector, 32))
+        room = cgutils.alloca_once(builder, ir.ArrayType(lanes.vector, most_rows))
         room.align = 64
         return builder.bitcast(room, lanes.vector.element.as_pointer())
 
@@ -239,6 +239,8 @@ def _tile(lanes: Any) -> Any:
 
 # Room on the stack for up to 32 rows of lanes, until the calling function returns.
 float_rows, int_rows = _tile(_FLOATS), _tile(_INTS)
+MANY_ROWS = 208
+many_float_rows = _tile(_FLOATS, MANY_ROWS)
 
 
 def constant_rows(values: Sequence[float]) -> Any:

@@ -81,7 +81,7 @@ FORMATS = {
 
 
 @inline
-def _unfitted(tile: Tile, nearest: Nearest, extent: Extent, reaches: tuple[float, ...], edge: float) -> Floats:
+def _unfitted(tile: Tile, nearest: Nearest, extent: Extent, reaches: tuple[float, ...]) -> Floats:
     return signed_peak(extent[0], extent[1]) / reaches[0]
 
 
@@ -107,7 +107,7 @@ def encoder(dtype: DType, weighted: bool, search_again: Callable[..., Parameters
         for first in range(0, TILE, length * WIDTH):
             finite = fill(tile, advance(source, first), advance(importance, first))
             low, high = range_of(tile.x, length)
-            scale = first_scale(tile, nearest, (low, high), reaches, 1.0)
+            scale = first_scale(tile, nearest, (low, high), reaches)
             d, d_bits, fits = scale_unit(scale, groups, lowest)
             if not (finite and fits):
                 return False

@@ -39,6 +39,7 @@ from writers.kernels.lanes import (
 Nearest = Callable[[Floats], Floats]  # from a value in units of the scale to the nearest level
 Extent = tuple[Floats, Floats]  # the lowest and the highest value of each group
 Line = tuple[Floats, Floats, Floats]  # scale, base, mean level
+Moments = tuple[Floats, Floats, Floats]  # the sum of a group's weights, its reciprocal, and the mean value
 Margins = tuple[tuple[float, float], ...]
 _Trial = tuple[Floats, Floats, Floats, Floats, Floats]  # q = x * inverse + shift, and the sums of q, x * q and q * q
 
@@ -94,7 +95,7 @@ def range_of(rows: Pointer, length: int) -> Extent:
 
 
 @inline
-def _weigh(tile: Tile, i: int, row: Floats) -> Floats:
+def weigh(tile: Tile, i: int, row: Floats) -> Floats:
     return load(tile.w, i * WIDTH) * row if tile.weighted else row
 
 
@@ -109,11 +110,8 @@ def signed_peak(low: Floats, high: Floats) -> Floats:
 
 
 @inline
-def fit_scale(tile: Tile, nearest: Nearest, extent: Extent, reaches: tuple[float, ...], edge: float) -> Floats:
-    """For x = scale * level. Each of `reaches` is where the value of largest size is put, in levels.
-
-    A later candidate must gain `edge` times as much as an earlier one.
-    """
+def fit_scale(tile: Tile, nearest: Nearest, extent: Extent, reaches: tuple[float, ...]) -> Floats:
+    """For x = scale * level. Each of `reaches` is where the value of largest size is put, in levels."""
     low, high = extent
     unit = reciprocal(signed_peak(low, high))
     best, best_gain = floats(0.0), floats(0.0)
@@ -122,11 +120,11 @@ def fit_scale(tile: Tile, nearest: Nearest, extent: Extent, reaches: tuple[float
         for i in range(tile.length):
             x = load(tile.x, i * WIDTH)
             q = nearest(x * inverse)
-            wq = _weigh(tile, i, q)
+            wq = weigh(tile, i, q)
             xq, qq = fma(wq, x, xq), fma(wq, q, qq)
         scale = xq / maximum(qq, TINY)
         gain = scale * xq  # what this fit takes off the squared error
-        best, best_gain = where(gain > best_gain * edge, scale, best), maximum(gain, best_gain)
+        best, best_gain = where(gain > best_gain, scale, best), maximum(gain, best_gain)
     return best
 
 
@@ -142,8 +140,52 @@ def _start(margins: Margins, number: int, top: float, unit: Floats, mean_over_lo
 def _add(trial: _Trial, tile: Tile, nearest: Nearest, i: int, x: Floats) -> _Trial:
     inverse, shift, sq, xq, qq = trial
     q = nearest(fma(x, inverse, shift))
-    wq = _weigh(tile, i, q)
+    wq = weigh(tile, i, q)
     return inverse, shift, sq + wq, fma(wq, x, xq), fma(wq, q, qq)
+
+
+@inline
+def centre(tile: Tile, centred: Pointer) -> Moments:
+    total, mean = floats(0.0), floats(0.0)
+    for i in range(tile.length):
+        total += weigh(tile, i, floats(1.0))
+        mean += weigh(tile, i, load(tile.x, i * WIDTH))
+    share = 1.0 / total
+    mean *= share
+    for i in range(tile.length):
+        store(centred, i * WIDTH, load(tile.x, i * WIDTH) - mean)
+    return total, share, mean
+
+
+@inline
+def three_trials(
+    tile: Tile, nearest: Nearest, centred: Pointer, margins: Margins, first: int, top: float, unit: Floats, lift: Floats
+) -> tuple[_Trial, _Trial, _Trial]:
+    """Together, since each one's sums must wait for their own last step. `lift` is the mean over the lowest value."""
+    a = _start(margins, first, top, unit, lift)
+    b = _start(margins, first + 1, top, unit, lift)
+    c = _start(margins, first + 2, top, unit, lift)
+    for i in range(tile.length):
+        x = load(centred, i * WIDTH)
+        a, b, c = _add(a, tile, nearest, i, x), _add(b, tile, nearest, i, x), _add(c, tile, nearest, i, x)
+    return a, b, c
+
+
+@inline
+def refitted(trial: _Trial, moments: Moments, reach_zero: bool) -> tuple[Floats, Floats, Floats, Floats]:
+    """What its best line takes off the squared error, and that line."""
+    (_, _, sq, xq, qq), (total, share, mean) = trial, moments
+    level = sq * share
+    spread = qq - sq * level
+    scale = where(spread > qq * 1e-6, xq / spread, 0.0)
+    gain, base = scale * xq, mean - scale * level
+    if reach_zero and mask_bits(base > 0.0):  # where the line starts above zero, take the best through zero
+        moment = fma(mean, sq, xq)
+        through = moment / maximum(qq, TINY)
+        above = base > 0.0
+        gain = where(above, through * moment - mean * mean * total, gain)
+        scale, base = where(above, through, scale), minimum(base, 0.0)
+    return gain, scale, base, level
 
 
 @inline
@@ -153,39 +195,16 @@ def fit_line(
     """For x = scale * level + base, with levels 0 to `top`; also gives the mean level.
 
     Each of `margins` is how far the group's range overhangs the lowest and the highest level.
-    `reach_zero` keeps the base at or below zero, where `extent` must begin too. `edge` is as in `fit_scale`.
+    `reach_zero` keeps the base at or below zero, where `extent` must begin too.
+    A later candidate must gain `edge` times as much as an earlier one.
     """
-    low, high = extent
-    total, mean = floats(0.0), floats(0.0)
-    for i in range(tile.length):
-        total += _weigh(tile, i, floats(1.0))
-        mean += _weigh(tile, i, load(tile.x, i * WIDTH))
-    share = 1.0 / total
-    mean *= share
-    centred = float_rows(32)
-    for i in range(tile.length):
-        store(centred, i * WIDTH, load(tile.x, i * WIDTH) - mean)
-    unit = reciprocal(high - low)
-    best, best_base, best_level, best_gain = (high - low) / top, low, (mean - low) * unit * top, floats(0.0)
+    (low, high), centred = extent, float_rows(32)
+    moments = centre(tile, centred)
+    unit, lift = reciprocal(high - low), moments[2] - low
+    best, best_base, best_level, best_gain = (high - low) / top, low, lift * unit * top, floats(0.0)
     for first in range(0, len(margins), 3):
-        # Three at a time, since each one's sums must wait for their own last step.
-        a = _start(margins, first, top, unit, mean - low)
-        b = _start(margins, first + 1, top, unit, mean - low)
-        c = _start(margins, first + 2, top, unit, mean - low)
-        for i in range(tile.length):
-            x = load(centred, i * WIDTH)
-            a, b, c = _add(a, tile, nearest, i, x), _add(b, tile, nearest, i, x), _add(c, tile, nearest, i, x)
-        for _, _, sq, xq, qq in (a, b, c):
-            level = sq * share
-            spread = qq - sq * level
-            scale = where(spread > qq * 1e-6, xq / spread, 0.0)
-            gain, base = scale * xq, mean - scale * level
-            if reach_zero and mask_bits(base > 0.0):  # where the line starts above zero, take the best through zero
-                moment = fma(mean, sq, xq)
-                through = moment / maximum(qq, TINY)
-                above = base > 0.0
-                gain = where(above, through * moment - mean * mean * total, gain)
-                scale, base = where(above, through, scale), minimum(base, 0.0)
+        for trial in three_trials(tile, nearest, centred, margins, first, top, unit, lift):
+            gain, scale, base, level = refitted(trial, moments, reach_zero)
             better = gain > best_gain * edge
             best, best_base = where(better, scale, best), where(better, base, best_base)
             best_level, best_gain = where(better, level, best_level), maximum(gain, best_gain)
@@ -199,7 +218,7 @@ def error_of(tile: Tile, nearest: Nearest, scale: Floats, base: Floats) -> Float
     for i in range(tile.length):
         x = load(tile.x, i * WIDTH) - base
         miss = fma(nearest(x * inverse), -scale, x)
-        even, odd = odd, fma(_weigh(tile, i, miss), miss, even)  # two sums hide each other's latency
+        even, odd = odd, fma(weigh(tile, i, miss), miss, even)  # two sums hide each other's latency
     return even + odd
 
 

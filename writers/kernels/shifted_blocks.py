@@ -84,17 +84,21 @@ def _pack_head(out: Pointer, d: int, m: int, a: Pointer, b: Pointer) -> None:
 
 
 @inline
+def pair_near(line: Line, d: Floats, m: Floats, most: float, step: tuple[float, float]) -> tuple[Floats, Floats]:
+    scale, base, level = line
+    a = rint(minimum(maximum(fma(scale, reciprocal(d), step[0]), 0.0), most))
+    drop = fma(a * d - scale, level, -base)  # keeps the group's mean where it was
+    return a, rint(minimum(maximum(fma(drop, reciprocal(m), step[1]), 0.0), most))
+
+
+@inline
 def fit_pair(
     tile: Tile, nearest: Nearest, line: Line, d: Floats, m: Floats, most: float, steps: Margins
 ) -> tuple[Floats, Floats]:
     """The best whole (a, b) near the ideal line."""
-    scale, base, level = line
-    per_d, per_m = reciprocal(d), reciprocal(m)
     best_a, best_b, least = floats(0.0), floats(0.0), floats(3e38)
-    for step_a, step_b in steps:
-        a = rint(minimum(maximum(fma(scale, per_d, step_a), 0.0), most))
-        drop = fma(a * d - scale, level, -base)  # keeps the group's mean where it was
-        b = rint(minimum(maximum(fma(drop, per_m, step_b), 0.0), most))
+    for step in steps:
+        a, b = pair_near(line, d, m, most, step)
         error = error_of(tile, nearest, a * d, -(b * m))
         better = error < least
         best_a, best_b, least = where(better, a, best_a), where(better, b, best_b), minimum(error, least)

@@ -48,7 +48,7 @@ def scaled(dtype: DType, weighted: bool) -> Kernel:
     def encode(source: Pointer, out: Pointer, importance: Pointer) -> bool:
         tile, codes = Tile(float_rows(32), float_rows(32), 32, weighted), int_rows(32)
         finite = fill(tile, source, importance)
-        d, d_bits, fits = as_half(fit_scale(tile, nearest, range_of(tile.x, 32), reaches, 1.0))
+        d, d_bits, fits = as_half(fit_scale(tile, nearest, range_of(tile.x, 32), reaches))
         if not (finite and fits):
             return False
         write_codes(codes, source, 32, code_of, d, floats(0.0))
