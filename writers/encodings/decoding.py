@@ -89,9 +89,10 @@ def _by_factors(step: Factors, start: int, out: Array) -> bool:
     first, skipped = divmod(start, step.run)
     wanted = first * step.per_run, -(-(skipped + len(out)) // step.run) * step.per_run
     scales = floats_of(step.scales, *wanted, compiled=wanted[1] >= TILE)
-    zeros = floats_of(step.zeros, *wanted, compiled=False) if step.zeros else np.zeros_like(scales)
+    zeros = floats_of(step.zeros, *wanted, compiled=False) if step.zeros else None
     groups = step.groups() if step.groups else None
-    return cache.run(_EXPANDER, Expansion(len(out), out, step.run, skipped, scales, zeros, step.per_run, groups))
+    given = Expansion(len(out), out, step.run, skipped, scales, zeros, zeros is not None, step.per_run, groups)
+    return cache.run(_EXPANDER, given)
 
 
 def _by_kernel(tensor: TensorStorage, start: int, out: Array) -> bool:

@@ -13,7 +13,7 @@ from readers.tensors.decode import decode
 from readers.tensors.dtypes import Array, DType
 from readers.tensors.strided import Contiguous
 from readers.tensors.tensor import CHUNK_VALUES, TensorStorage, chunks
-from writers.encodings.decoding import held, read_floats, run_on_blocks
+from writers.encodings.decoding import held, is_decoded, read_floats, run_on_blocks
 from writers.encodings.guide import Guide
 from writers.encodings.steering import Grid, steered
 from writers.encodings.unfit import unfit
@@ -23,6 +23,7 @@ from writers.kernels.layouts import Levels
 
 KERNEL_VALUES = 1 << 22  # a job that converts fewer is done in numpy before a kernel could be compiled
 LONG_CHUNK_BYTES = 1 << 21
+DECODED_CHUNK_VALUES = 1 << 20  # a scheme's steps cost several calls for each chunk
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class Encoded:
     @property
     def band(self) -> int:
         """How many rows are encoded at once: whole tiles and whole sweeps, if that can be."""
-        most = chunk_values(self.weight) if self.compiled and self.form is self.weight.dtype else CHUNK_VALUES
+        most = chunk_values(self.weight) if self.compiled and not self.guide.chooses_levels else CHUNK_VALUES
         rows = max(1, most // self.length)
         return rows - rows % max(SIDE, TILE // math.gcd(TILE, self.length)) or rows
 
@@ -196,4 +197,4 @@ def chunk_values(tensor: TensorStorage) -> int:
         return source.dtype.count(source.band * source.row_nbytes)
     if isinstance(source, Contiguous) and tensor.dtype in FORMS:
         return tensor.dtype.count(LONG_CHUNK_BYTES)
-    return CHUNK_VALUES
+    return DECODED_CHUNK_VALUES if is_decoded(tensor) else CHUNK_VALUES

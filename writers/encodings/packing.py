@@ -20,13 +20,13 @@ from readers.schemes.arrays.lazy import constant
 from readers.tensors.decode import decode
 from readers.tensors.dtypes import Array, DType
 from readers.tensors.tensor import TensorStorage, chunks
-from writers.encodings.decoding import held, read_floats
+from writers.encodings.decoding import bytes_of, held, read_floats
 from writers.encodings.encode import Encoded, Encoder, Row
 from writers.encodings.guide import Guide
 from writers.encodings.steering import Grid
 from writers.kernels.arguments import LARGEST, SIDE, SMALLEST_SCALE, Rows, padded
 
-KEPT_BANDS = 1024  # of all weights together. A band's scales take 16 kB at most, unless its rows are very short
+KEPT_BANDS = 512  # of all weights together. A band's scales take 64 kB at most, unless its rows are very short
 
 
 @dataclass(frozen=True)
@@ -168,11 +168,23 @@ class Packing(Encoded):
         """The threads that wait for it share the pass that finds it."""
         if self._peak is None:
             for is_patient in (False, True):
-                for start, count in chunks(self.weight.count):
+                for start, count in chunks(self.weight.count, self.band * self.length):
                     self._find_peak(start, count, is_patient)
             self._peak = max(self._peaks.values())
         scale = self._peak / np.float32(self.packer.tensor_reach)
         return max(scale, np.float32(SMALLEST_SCALE)) if self._peak else np.float32(1)
+
+    def _extremes(self, start: int, count: int) -> Array:
+        """Two values, of which one has the largest size or is NaN."""
+        if self.weight.dtype in (DType.BF16, DType.F16):  # within a sign, their codes are in the order of their sizes
+            with bytes_of(self.weight, start, count) as data:
+                codes = np.frombuffer(data, np.uint16)
+                largest = np.array([codes.view(np.int16).max().view(np.uint16), codes.max()])
+            return decode(self.weight.dtype, largest.view(np.uint8)).astype(np.float32)
+        with Scratch(DType.F32.nbytes(count)) as data:
+            read_floats(self.weight, start, data, self.compiled, DType.F32)
+            values = np.frombuffer(data, np.float32)
+            return np.array([values.max(), values.min()])
 
     def _find_peak(self, start: int, count: int, is_patient: bool) -> None:
         lock = self._peak_locks.setdefault(start, threading.Lock())
@@ -180,12 +192,9 @@ class Packing(Encoded):
             return
         try:
             if start not in self._peaks:
-                with Scratch(DType.F32.nbytes(count)) as data:
-                    read_floats(self.weight, start, data, self.compiled, DType.F32)
-                    values = np.frombuffer(data, np.float32)
-                    peak = np.maximum(values.max(), -values.min())
-                    if not peak <= LARGEST:
-                        raise _unfit(values)
+                extremes = self._extremes(start, count)
+                if not (peak := np.abs(extremes).max()) <= LARGEST:
+                    raise _unfit(extremes)
                 self._peaks[start] = peak
         finally:
             lock.release()

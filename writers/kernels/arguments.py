@@ -79,6 +79,7 @@ class Expansion(NamedTuple):
     skipped: int = 0
     scales: Singles = None
     zeros: Singles = None
+    has_zeros: int = 0
     per_run: int = 1
     groups: Indices = None
     pairs: Indices = None  # two float32 in each, as in `table`

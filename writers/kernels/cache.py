@@ -44,16 +44,20 @@ _failed: dict[Recipe, str] = {}  # so that each chunk does not try again
 _owners: list[Any] = []  # the code lives only as long as these
 # As `build` describes. ctypes releases the GIL around each call.
 _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3)
+_INTEGER, _NULL = struct.Struct("q"), bytes(8)
 
 
 def _eight_bytes(field: Any) -> bytes:
+    """In the order of how common each kind is: this runs a dozen times for every chunk, and holds the GIL."""
+    if field is None:
+        return _NULL
+    if isinstance(field, int):
+        return _INTEGER.pack(field)
     if isinstance(field, float):
         return struct.pack("d", field)
-    if isinstance(field, memoryview):
-        field = ctypes.addressof(ctypes.c_char.from_buffer(field))
-    elif hasattr(field, "ctypes"):
-        field = field.ctypes.data
-    return struct.pack("q", field or 0)
+    if isinstance(field, memoryview) or (field.flags.carray and field.size):
+        return _INTEGER.pack(ctypes.addressof(ctypes.c_char.from_buffer(field)))
+    return _INTEGER.pack(field.ctypes.data if field.ndim else field)
 
 
 def run(recipe: Recipe, arguments: tuple[Any, ...]) -> bool:

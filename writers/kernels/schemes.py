@@ -40,10 +40,10 @@ def expander(dtype: DType, weighted: bool) -> Callable[[Expansion], bool]:
         peak, place, scales, zeros = ints(0), given.skipped, given.scales, given.zeros
         for at in range(0, given.total, WIDTH):
             if given.per_run == 1:
-                scale, zero = floats(scales[0]), floats(zeros[0])
+                scale, zero = floats(scales[0]), floats(zeros[0] if given.has_zeros else 0.0)
             else:
                 groups = advance(given.groups, place)
-                scale, zero = _gathered(scales, groups), _gathered(zeros, groups)
+                scale, zero = _gathered(scales, groups), _gathered(zeros, groups) if given.has_zeros else floats(0.0)
             value = (load(given.values, at) - zero) * scale
             peak = maximum(peak, size_bits(value))
             store(given.values, at, value)
