@@ -35,6 +35,7 @@ SAMPLES = {
     "rounding": "nearest",
 }
 LEAVE_THE_OUTPUT_ALONE = {"dry_run", "verify", "force", "threads", "to"}
+FOR_A_CARD = {"vram", "compute_capability", "comfyui"}  # which need a recognised model, and are tried on one in cards/
 NEED_AN_INPUT_FILE = {"imatrix_prefix", *(name for name, option in OPTIONS.items() if option.is_input)}
 
 
@@ -50,7 +51,7 @@ def test_each_option_is_a_keyword_and_a_flag(cli):
         convert.convert("in.pth", "out.gguf", tpye="f16")
 
 
-@pytest.mark.parametrize("name", [name for name in OPTIONS if name not in NEED_AN_INPUT_FILE])
+@pytest.mark.parametrize("name", [name for name in OPTIONS if name not in NEED_AN_INPUT_FILE | FOR_A_CARD])
 def test_a_batch_notices_every_option_that_can_change_the_output(cli, name):
     def status(*arguments):
         result = cli("batch", "in.pth", "--out-dir", "out", "--to", "safetensors", "--json", *arguments)

@@ -78,7 +78,7 @@ def _tokenizer():
 
 def _stamp():
     found = stamp.read(Path("in/model.safetensors"))
-    return int(found is not None and found.has_source_of(found) and bool(found.as_text()))
+    return int(found is not None and found.has_source_of(found) and bool(found.as_metadata(is_folder=True)))
 
 
 def _in_scene(steps, data):

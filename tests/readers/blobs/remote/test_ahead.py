@@ -1,3 +1,4 @@
+import time
 import random
 import resource
 import sys
@@ -98,6 +99,8 @@ def test_fetching_stays_a_bounded_way_ahead(small_limits):
     assert not file.fetched
     read(fetcher, file, 0, 1)
     read(fetcher, file, 6399, 6400)
+    while fetcher._threads:  # the pieces between may still be on their way
+        time.sleep(0.001)
     assert 6400 <= sum(file.fetched) <= 6400 + 2 * 400
 
 
