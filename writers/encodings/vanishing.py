@@ -46,14 +46,18 @@ class Tally:
     def add(self, start: int, values: memoryview, encoded: memoryview) -> None:
         block, block_nbytes = self._dtype.block, self._dtype.block_nbytes
         sample = slice(-(start // block) % self._stride, None, self._stride)
-        before = np.frombuffer(values, np.uint8).reshape(-1, self._source.nbytes(block))[sample].copy()
-        after = np.frombuffer(encoded, np.uint8).reshape(-1, block_nbytes)[sample].copy()
+        whole = 0 if self._dtype.is_quantized else _count_if_none_is_zero(encoded, block_nbytes, sample)
+        if not whole:
+            before = np.frombuffer(values, np.uint8).reshape(-1, self._source.nbytes(block))[sample].copy()
+            after = np.frombuffer(encoded, np.uint8).reshape(-1, block_nbytes)[sample].copy()
         with self._lock:
             if self._unseen <= 0:  # a second pass, as --verify makes
                 return
-            self._waiting.append((before, after))
             self._unseen -= self._source.count(len(values))
-            if len(self._waiting) == SAMPLES_AT_ONCE or self._unseen <= 0:
+            self._nonzero += whole
+            if not whole:
+                self._waiting.append((before, after))
+            if self._waiting and (len(self._waiting) == SAMPLES_AT_ONCE or self._unseen <= 0):
                 self._judge_waiting()
 
     def add_rows(self, first: int, true: Array, found: Array) -> None:
@@ -82,6 +86,12 @@ class Tally:
         """Of the values that were not zero."""
         is_telling = self._lost >= (1 if self._stride == 1 else FEWEST_SAMPLED)
         return self._lost / self._nonzero if is_telling else 0.0
+
+
+def _count_if_none_is_zero(encoded: memoryview, width: int, sample: slice) -> int:
+    """The usual case for a cast, which needs no look at the source."""
+    sizes = np.frombuffer(encoded, f"u{width}")[sample] << 1  # without the sign
+    return len(sizes) if np.count_nonzero(sizes) == len(sizes) else 0
 
 
 def _lost_in_blocks(before: Array, after: Array, dtype: DType) -> tuple[int, int]:
