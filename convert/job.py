@@ -19,6 +19,8 @@ from readers.blobs.spill import Room
 from readers.errors import ConvertError, OutputError, UsageError, blame, set_aside
 from readers.tensors.foresight import foresee, room_for
 from writers import disk, output
+from writers.encodings.encode import recipes_for
+from writers.kernels.ahead import compiled_ahead
 from writers.output import Destination, Output
 
 
@@ -100,7 +102,8 @@ def carry_out_together(jobs: Sequence[Job], session: Session) -> dict[Job, Repor
     _require_room(jobs, temporary)
     failures: dict[Job, ConvertError] = {}
     measures: dict[Job, Measures] = {}
-    with blame(source), ExitStack() as meters:
+    recipes = recipes_for(tensor for job in jobs for tensor in job.plan.tensors)
+    with blame(source), compiled_ahead(recipes, running.threads), ExitStack() as meters:
         for job in jobs:
             with set_aside(failures, job):
                 meter = measuring(job.plan.entries, job.sums_error or running.verify, is_read_back=running.verify)

@@ -7,7 +7,8 @@ import pytest
 from tests.support import ROOT
 
 NEVER = {"torch", "ggml", "pickle", "marshal", "subprocess", "tests", "benchmarks"}
-STARTS_PROGRAMS = ("convert/cards/card.py", "convert/cards/nodes/command.py")  # nvidia-smi, and our own command
+# nvidia-smi, our own command, and our own compiler.
+STARTS_PROGRAMS = ("convert/cards/card.py", "convert/cards/nodes/command.py", "writers/kernels/ahead.py")
 FORBIDDEN = {
     "readers": NEVER | {"writers", "convert", "numba", "typer", "tqdm"},
     "writers": NEVER | {"convert", "typer", "tqdm"},

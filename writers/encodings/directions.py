@@ -27,6 +27,7 @@ KNOWN, GUESSED, SPAN_DAMPING = 0.004, 0.35, 0.001
 LEAST_IMPORTANCE, MOST_IMPORTANCE = 0.1, 5.0
 SPANNING_SHARE = 0.8  # of a sample's rows. That the others add nothing shows that no row will
 _RIDGE = 1e-5
+GAINS = cache.Recipe("sweep.gains", "guided rounding")
 
 
 def _summed(arrays: Iterable[Array]) -> Array:
@@ -133,5 +134,5 @@ class Directions:
         directions, gains = np.zeros((length, rank)), np.empty((length, rank + 1), np.float32)
         directions[:, : len(self.basis)] = self.basis.T[self.order]
         given = Gains(directions, self.rest[self.order], length, rank, np.eye(rank + 1, rank), gains)
-        cache.run(cache.Recipe("sweep.gains", "guided rounding"), given)
+        cache.run(GAINS, given)
         return np.hstack([np.roll(directions, 2, axis=0), gains], dtype=np.float32)

@@ -1,7 +1,7 @@
 """A weight's codes, computed a band of whole rows at a time as they are read."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -13,9 +13,10 @@ from readers.tensors.decode import decode
 from readers.tensors.dtypes import Array, DType
 from readers.tensors.strided import Contiguous
 from readers.tensors.tensor import CHUNK_VALUES, TensorStorage, chunks
-from writers.encodings.decoding import held, is_decoded, read_floats, run_on_blocks
+from writers.encodings.decoding import held, is_decoded, read_floats, reader_of, run_on_blocks
+from writers.encodings.directions import GAINS
 from writers.encodings.guide import Guide
-from writers.encodings.steering import Grid, steered
+from writers.encodings.steering import Grid, steered, sweep_for
 from writers.encodings.unfit import unfit
 from writers.kernels import cache
 from writers.kernels.arguments import FORMS, GET_SCALES, PUT_CODES, SIDE, TILE, Blocks, Rows, padded
@@ -34,6 +35,9 @@ class Encoder:
     twin: Callable[[Array, DType], Array] | None = None  # in numpy, with the same bytes
     takes_importance: bool = False
     for_grids: str | None = None  # takes over where `kernel` gives up, and gives ordinary blocks the same bytes
+
+    def recipe(self, title: str, dtype: DType, weighted: bool) -> cache.Recipe:
+        return cache.Recipe(self.kernel, title, dtype, weighted and self.takes_importance)
 
     def run(self, title: str, dtype: DType, rows: Rows) -> bool:
         """False if a value is not finite, or does not fit."""
@@ -95,6 +99,15 @@ class Encoded:
         most = chunk_values(self.weight) if self.compiled and not self.guide.chooses_levels else CHUNK_VALUES
         rows = max(1, most // self.length)
         return rows - rows % max(SIDE, TILE // math.gcd(TILE, self.length)) or rows
+
+    def recipes(self) -> Iterator[cache.Recipe]:
+        """The kernels that it is sure to need."""
+        if self.encoder:
+            weighted = self.guide.columns is not None or self.guide.needs_exact_inputs
+            yield self.encoder.recipe(self.title, self.dtype, weighted)
+        if self.guide.chooses_levels and self.encoding.levels:
+            yield from filter(None, (reader_of(self.dtype) if self.dtype.is_quantized else None, GAINS))
+            yield sweep_for(self.encoding.levels)
 
     def read_into(self, start: int, out: memoryview) -> None:
         row_nbytes, offset = self.row_nbytes, self.dtype.nbytes(start)
@@ -189,6 +202,13 @@ class Encoded:
             raise unfit(numbers, self.dtype)
         rows.codes[: self.dtype.nbytes(rows.total)] = encoder.twin(numbers, self.dtype).view(np.uint8).data
         return rows
+
+
+def recipes_for(tensors: Iterable[TensorStorage]) -> Iterator[cache.Recipe]:
+    """Of a job that is large enough for kernels."""
+    sources = [tensor.source for tensor in tensors if isinstance(tensor.source, Encoded)]
+    for source in sources if sum(each.weight.count for each in sources) >= KERNEL_VALUES else ():
+        yield from source.recipes()
 
 
 def chunk_values(tensor: TensorStorage) -> int:

@@ -25,7 +25,7 @@ def _padded(matrix: Array, height: int, length: int) -> Array:
     return np.pad(matrix, ((0, height - len(matrix)), (0, length - matrix.shape[1])))
 
 
-def _recipe(levels: Levels) -> cache.Recipe:
+def sweep_for(levels: Levels) -> cache.Recipe:
     if not levels.table:
         return cache.Recipe("sweep.regular", "guided rounding")
     return cache.Recipe("sweep.tabled", "guided rounding", DType.IQ4_NL if levels is IQ4 else DType.I8)
@@ -68,5 +68,5 @@ def steered(
             levels.smallest_step,
             levels.sign_bit,
         )
-        cache.run(_recipe(levels), sweep)
+        cache.run(sweep_for(levels), sweep)
     return codes[:rows, :columns]

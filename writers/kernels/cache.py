@@ -4,6 +4,7 @@ The cache holds machine code, named by a digest of every kernel source file, of 
 numba's own cache would miss a change in an inlined module, and costs most of a second to import and open.
 """
 
+import contextlib
 import ctypes
 import functools
 import hashlib
@@ -63,12 +64,12 @@ def _eight_bytes(field: Any) -> bytes:
 def run(recipe: Recipe, arguments: tuple[Any, ...]) -> bool:
     """`arguments` are of the class that the kernel takes."""
     result, exception = ctypes.c_int32(), ctypes.c_void_p()
-    if _kernel(recipe)(ctypes.byref(result), ctypes.byref(exception), b"".join(map(_eight_bytes, arguments))):
+    if load(recipe)(ctypes.byref(result), ctypes.byref(exception), b"".join(map(_eight_bytes, arguments))):
         raise RuntimeError(f"the {recipe.title} kernel raised an exception")
     return bool(result.value)
 
 
-def _kernel(recipe: Recipe) -> Any:
+def load(recipe: Recipe) -> Any:
     if found := _loaded.get(recipe):
         return found
     with _lock:
@@ -109,6 +110,22 @@ def _fingerprint() -> str:
     return digest.hexdigest()[:24]
 
 
+def _name(recipe: Recipe) -> str:
+    return f"{recipe.maker}-{recipe.dtype}{'-weighted' * recipe.weighted}-{_fingerprint()}.kernel"
+
+
+def is_missing(recipe: Recipe) -> bool:
+    """Whether its first use would compile it. Where none can be built, that use says why."""
+    with contextlib.suppress(Exception), _lock:
+        _require_llvm()
+        return recipe not in _loaded and kernel_store.read(_name(recipe)) is None
+    return False
+
+
+def _require_llvm() -> None:
+    _require_room(0 if "llvmlite.binding" in sys.modules else LLVM_BYTES)
+
+
 def _require_room(nbytes: int) -> None:
     """LLVM ends the process when it runs out."""
     if spare_bytes() < nbytes:
@@ -127,10 +144,10 @@ def _compiled(recipe: Recipe) -> bytes:
 
 
 def _address(recipe: Recipe) -> int:
-    _require_room(0 if "llvmlite.binding" in sys.modules else LLVM_BYTES)
+    _require_llvm()
     from llvmlite import binding as llvm
 
-    name = f"{recipe.maker}-{recipe.dtype}{'-weighted' * recipe.weighted}-{_fingerprint()}.kernel"
+    name = _name(recipe)
     if (code := kernel_store.read(name)) is None:
         with monitor.compiling():
             code = _compiled(recipe)

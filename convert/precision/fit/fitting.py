@@ -19,6 +19,10 @@ from convert.remarks import Note, Remark
 from convert.weights import Weight
 from readers.errors import TensorError
 from readers.text import size_text
+from writers.encodings.encode import KERNEL_VALUES
+from writers.encodings.encoding import Encoding
+from writers.kernels.ahead import compiled_ahead
+from writers.kernels.cache import Recipe
 
 FULL = 0.99  # of the size that was asked for
 
@@ -82,7 +86,8 @@ class Fitter:
         best = self._at_their_best(offers)
         key = tuple((weight.name, each, best[weight].curve) for weight, each in encodings.items())
         if key not in self.measured:
-            found = measured_errors(encodings, best)
+            with compiled_ahead(_recipes(encodings), self.chooser.options.threads):
+                found = measured_errors(encodings, best)
             self.measured[key] = [found[weight] for weight in encodings]
         return dict(zip(encodings, self.measured[key], strict=True))
 
@@ -133,6 +138,13 @@ class Fitter:
             if nbytes >= size - slack or _is_best(ladders, picks):
                 break
         return picks
+
+
+def _recipes(encodings: Mapping[Weight, tuple[Encoding | None, ...]]) -> Iterator[Recipe]:
+    is_large = sum(weight.values.count for weight in encodings) >= KERNEL_VALUES
+    for encoding in dict.fromkeys(each for ways in encodings.values() for each in ways if is_large):
+        if encoding and encoding.encoder and not encoding.encoder.twin:
+            yield encoding.encoder.recipe(encoding.name, encoding.dtype, weighted=False)
 
 
 def _free_values(ladders: list[_Ladder]) -> int:

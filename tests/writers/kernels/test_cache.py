@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from convert import DType
 from tests import ggml_peer
 from tests.support import ROOT, Gguf, finished, saved, seeded, spawn
 from writers import kernel_store
+from writers.kernels import ahead, cache
 
 JOB = ("in.pth", "out.gguf", "--type", "q4_0", "--force")
 
@@ -96,3 +98,15 @@ def test_without_a_compiler_a_twin_steps_in_or_the_cause_is_named():
     found = Gguf("out.gguf").tensors
     assert found["a"].data.tobytes() == ggml_peer.quantize(x.float().numpy(), DType.Q8_0).tobytes()
     assert found["b"].data.tobytes() == x.half().numpy().tobytes()
+
+
+def test_a_second_process_compiles_the_later_kernels(monkeypatch):
+    first, second = (cache.Recipe("casts.decoder", "a test's", dtype) for dtype in (DType.F16, DType.BF16))
+    monkeypatch.setattr(ahead, "cores", lambda: 2)
+    monkeypatch.setattr(subprocess.Popen, "kill", subprocess.Popen.wait)
+    with ahead.compiled_ahead([first, second], threads=1):
+        pass
+    assert cache.is_missing(second)
+    with ahead.compiled_ahead([first, second], threads=None):
+        pass
+    assert cache.is_missing(first) and not cache.is_missing(second)

@@ -1,8 +1,8 @@
-import time
 import random
 import resource
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
