@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 import sys
@@ -12,6 +13,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+gc.set_threshold(100_000)  # each full collection looks through all that torch and transformers have imported
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 # diffusers and PEFT import bitsandbytes where it is installed. If it finds `kernels`, it fetches code and runs it.

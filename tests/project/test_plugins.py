@@ -3,11 +3,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 from tests.support import ROOT, assert_same, finished, saved, seeded, tensors_in
 
 
+@pytest.mark.slow
 def test_the_npz_reader_installs_and_a_broken_plugin_is_a_warning():
     shutil.copytree(ROOT / "docs/npz_reader", "plugin")
     finished("install", "--quiet", "--target", "site", "./plugin", command=[sys.executable, "-m", "pip"])

@@ -127,6 +127,7 @@ os._exit(0)
 
 
 @pytest.mark.skipif(not Path("/sys/class/net/lo").exists(), reason="forks, and meets on Linux's loopback")
+@pytest.mark.slow
 def test_two_ranks_that_write_safetensors(cli, refused):
     python(RANKS, env={"GLOO_SOCKET_IFNAME": "lo"})
     x = torch.arange(35.0).view(5, 7)
