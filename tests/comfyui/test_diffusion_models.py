@@ -242,7 +242,7 @@ def test_ideogram_computes_what_diffusers_does(comfyui):
 def version():
     from comfyui_version import __version__
 
-    return tuple(map(int, __version__.split(".")))
+    return tuple(map(int, __version__.split(".")[:2]))
 
 
 def test_ltx_2_computes_what_diffusers_does_with_the_settings_that_we_record(comfyui):
