@@ -62,9 +62,9 @@ def required(name, width, pixels, frames):
     """What its sampler keeps free before it offloads, with a fused attention. The latent's size is its own too."""
     from comfy import model_base, model_management, sampler_helpers, supported_models
 
-    config = getattr(supported_models, name)(
-        dict.fromkeys(("hidden_size", "dim", "model_channels", "cross_attention_dim"), width)
-    )
+    sizes = dict.fromkeys(("hidden_size", "dim", "model_channels", "cross_attention_dim"), width)
+    # A fork lowers Flux 2's estimate by this size. At this value it has ComfyUI's own.
+    config = getattr(supported_models, name)(sizes | {"context_in_dim": 1.9 * width})
     config.set_inference_dtype(torch.bfloat16, None)
     latent = config.latent_format
     shape = [1, latent.latent_channels, 1 + (frames - 1) // latent.temporal_downscale_ratio]

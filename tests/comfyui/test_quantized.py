@@ -36,13 +36,11 @@ def flux(tmp_path_factory):
 
 @pytest.mark.parametrize("encoding", BY_SCHEME.values(), ids=lambda encoding: encoding.name)
 def test_flux_runs(comfyui, flux, encoding):
-    if MARKERS[encoding.kind]["format"] not in comfyui(known_formats):
+    if MARKERS[encoding.scheme]["format"] not in comfyui(known_formats):
         pytest.skip(f"this ComfyUI has no {encoding.name}")
     convert.convert(flux, "true.safetensors", target="comfyui")
     report = convert.convert(flux, "out.safetensors", type=encoding.name, verify=True)
-    assert {each.program: each.verdict for each in report.loads_in}["comfyui"] == (
-        "unknown" if encoding.name == "w4a8" else "yes"
-    )
+    assert {each.program: each.verdict for each in report.loads_in}["comfyui"] == "yes"
     assert comfyui(program.describe, "out.safetensors") == comfyui(program.describe, "true.safetensors")
     assert comfyui(packed_layers, "out.safetensors") == 13
     found, expected = (comfyui(program.forward, out, *INPUTS) for out in ("out.safetensors", "true.safetensors"))
