@@ -46,7 +46,7 @@ def _drawn(dtype: DType, guide: Guide | None) -> torch.Tensor:
 def _plot(rows: dict[str, torch.Tensor]) -> None:
     from matplotlib import pyplot
 
-    figure, axes = pyplot.subplots(len(rows), figsize=(9, 0.95 * len(rows)), layout="constrained")
+    figure, axes = pyplot.subplots(len(rows), figsize=(8.08, 0.95 * len(rows)), layout="constrained")
     for axis, (title, pictures) in zip(axes, rows.items(), strict=True):
         axis.imshow(torch.cat(list(pictures), dim=2).permute(1, 2, 0), interpolation="nearest")
         axis.set(xticks=[], yticks=[])
