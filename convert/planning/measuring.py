@@ -67,7 +67,8 @@ class Measures:
         self._changes: list[_KeptChange] = []
         for entry in metered_entries:
             planned, listeners = entry.planned, meters[entry.tensor].listeners
-            if planned.curve:
+            # Q8_0 and the like are never guided by a curve, and are quick enough for its cost to show.
+            if planned.curve and (planned.takes_importance or sums_error):
                 planned.curve.prepare(planned.follows_its_curve)
                 listeners.append(self._along_curves.setdefault(planned.weight, CurveError(planned.curve)).add)
             if planned.weight.unpatched and _may_lose_its_change(planned):

@@ -50,6 +50,13 @@ def test_only_time_fed_layers_change_and_the_report_has_their_error(name, out):
     assert tensors[PLAIN].guided_rmse is None
 
 
+def test_a_type_that_is_never_guided_has_that_error_measured_on_request():
+    _, unasked, weights = made(saved_model(), type="q8_0")
+    _, asked, _ = made("in.safetensors", type="q8_0", verify=True)
+    assert unasked[IMAGE].guided_rmse is None
+    assert asked[IMAGE].guided_rmse == pytest.approx(output_error(weights), rel=0.3)
+
+
 def test_a_guided_nvfp4_layer_asks_for_exact_inputs():
     convert.convert(saved_model(), "out.sft", type="nvfp4", tensor_type_rules="_mod=nvfp4")
     markers = {
