@@ -23,6 +23,8 @@ from readers.blobs.session import Session
 from readers.errors import ConvertError, set_aside
 from readers.tensors.tensor import chunks
 from writers import output
+from writers.encodings.decoding import bytes_of
+from writers.encodings.encode import LONG_CHUNK_BYTES
 from writers.formats.layout import copy_of
 from writers.output import Destination
 from writers.workers import for_each_chunk
@@ -82,9 +84,10 @@ def _with_digests(steps: Sequence[Step], threads: int | None) -> list[Step]:
 
         def work(index: int, _: int, nbytes: int) -> None:
             digest = hashlib.sha256()
-            for start, count in chunks(nbytes):
+            for start, count in chunks(nbytes, LONG_CHUNK_BYTES):
                 check_wanted()
-                digest.update(files[index].read(start, count))
+                with bytes_of(files[index], start, count) as data:
+                    digest.update(data)
             digests[files[index].name] = digest.hexdigest()
 
         for_each_chunk(files, work, threads, "verify", lambda file: file.count)
