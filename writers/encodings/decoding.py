@@ -1,6 +1,7 @@
 """A tensor's values as float32, by kernels where there are some."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -48,6 +49,7 @@ def bytes_of(tensor: TensorStorage, start: int, count: int) -> Iterator[memoryvi
         yield data
 
 
+@functools.cache
 def reader_of(dtype: DType) -> cache.Recipe | None:
     maker = "blocks.reader" if dtype in BLOCKS else "casts.decoder" if dtype in FORMATS else None
     return cache.Recipe(maker, f"{dtype} decoding", dtype) if maker else None
