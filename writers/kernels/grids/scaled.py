@@ -81,7 +81,10 @@ def encoder(dtype: DType, weighted: bool) -> Kernel:
     groups, nearest = 256 // length, uniform(-middle, middle - 1)
     steps = _in_fours(STEPS[dtype, True])  # the wider choice
     orders, largest_multiples = tuple(map(_in_fours, grid_reaches(dtype, weighted, middle))), LARGEST_MULTIPLES[dtype]
-    within = inline(lambda multiple: minimum(maximum(multiple, lowest), -1.0 - lowest))
+
+    @inline
+    def within(multiple: Floats) -> Floats:
+        return minimum(maximum(multiple, lowest), -1.0 - lowest)
 
     @inline
     def best_multiple(tile: Tile, scale: Floats, unit: Floats) -> tuple[Floats, Floats]:
