@@ -20,6 +20,12 @@ from writers.encodings.decoding import held, read_floats
 from writers.encodings.known import ENCODINGS
 
 RELEASE = "ed94ad3"
+# The command, with or without the sums that --verify and a ladder ask for, and with nothing else that they do.
+_CONVERSION = """
+import functools, runpy, convert.job
+convert.job.Job = functools.partial(convert.job.Job, sums_error={})
+runpy.run_module("convert", run_name="__main__")
+"""
 
 
 def _kernels() -> None:
@@ -44,8 +50,7 @@ def _released(folder: Path) -> list[object]:
     return ["env", f"PYTHONPATH={code}", f"NUMBA_CACHE_DIR={code}", sys.executable, "-P", "-m", "convert"]
 
 
-def _commands(folder: Path) -> None:
-    save_file(flux_blocks(), source := folder / "flux.safetensors")
+def _commands(folder: Path, source: Path) -> None:
     convert.convert(source, blocks := folder / "blocks.gguf", type="q4_k_m")
     convert.convert(source, layers := folder / "layers.safetensors", type="nvfp4")
     os.sync()
@@ -74,6 +79,19 @@ def _commands(folder: Path) -> None:
     table(f"Reading back a transformer of {source.stat().st_size / 1e9:.1f} GB", head, rows)
 
 
+def _while_writing(folder: Path, source: Path) -> None:
+    rows = []
+    for name in ("q8_0", "q4_k_m", "iq4_xs", "fp8", "nvfp4"):
+        arguments = [source, f"{folder}/out/", "--type", name]
+        commands = {str(sums): [sys.executable, "-c", _CONVERSION.format(sums), *arguments] for sums in (False, True)}
+        plain, measured = (each.seconds for each in side_by_side(commands, remover(folder), rounds=9).values())
+        rows.append((name, f"{plain:.2f}", f"{measured:.2f}", f"{measured / plain:.2f}"))
+        goal(f"{name}'s error, for a fifth more time", measured <= 1.2 * plain)
+    table("Measuring every error while writing", ["Type", "Without, s", "With, s", "Ratio"], rows)
+
+
 def run(folder: Path) -> None:
     _kernels()
-    _commands(folder)
+    save_file(flux_blocks(), source := folder / "flux.safetensors")
+    _commands(folder, source)
+    _while_writing(folder, source)
