@@ -1,6 +1,7 @@
 """How far one tensor's values are from another's."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -9,15 +10,17 @@ import numpy as np
 
 from readers.blobs.scratch import Scratch
 from readers.tensors.dtypes import Array, DType
+from readers.tensors.steps import Factors
 from readers.tensors.tensor import TensorStorage
-from readers.tensors.values import values
+from readers.tensors.values import Computed, values
 from writers.encodings.decoding import bytes_of, is_decoded, read_floats
 from writers.kernels import cache
 from writers.kernels.arguments import FORMS, TILE, Sides
+from writers.kernels.layouts import BLOCKS
 
 DIGITS = 6  # the kernel's sums of float32 have no more
-METER = cache.Recipe("distance.meter", "error measuring")
-_SMALLEST, _LARGEST = 1e-15, 1e15  # sizes whose squares add up well in float32
+_FP8 = (DType.F8_E4M3, DType.F8_E5M2)
+_SMALLEST, _LARGEST = 1e-24, 1e30  # sums of squares that float32 adds up well
 
 
 def rounded(number: float, digits: int = DIGITS) -> float:
@@ -76,13 +79,35 @@ def _side(tensor: TensorStorage, start: int, count: int) -> Iterator[tuple[memor
             yield read_floats(tensor, start, room, True, DType.F32), FORMS.index(DType.F32)
 
 
+@functools.cache
+def _meter(dtype: DType) -> cache.Recipe:
+    return cache.Recipe("distance.meter", "error measuring", dtype)
+
+
+def _codes_and_scale(tensor: TensorStorage, start: int) -> tuple[TensorStorage, float] | None:
+    """If the meter can decode them itself, which is quicker."""
+    match tensor.source.step if isinstance(tensor.source, Computed) else None:
+        case Factors(levels, scales, None) if levels.dtype in _FP8 and scales.count == 1:
+            return levels, float(values(scales)[0])
+    is_known = tensor.dtype in _FP8 or (tensor.dtype in BLOCKS and start % tensor.dtype.block == 0)
+    return (tensor, 1.0) if is_known else None
+
+
 def _by_kernel(true: TensorStorage, found: TensorStorage, start: int, count: int) -> Distance | None:
-    sums = np.zeros(5)
-    with _side(true, start, count) as first, _side(found, start, count) as second:
-        is_finite = cache.run(METER, Sides(*first, *second, count, sums))
-    error, signal, differing, largest, peak = sums.tolist()
-    is_in_range = all(size == 0 or _SMALLEST < size < _LARGEST for size in (largest, peak))
-    return Distance(error, signal, int(differing), largest) if is_finite and is_in_range else None
+    sums = np.zeros(4)
+    with _side(true, start, count) as (data, form):
+        if coded := _codes_and_scale(found, start):
+            codes, scale = coded
+            with bytes_of(codes, start, count) as stored:
+                is_finite = cache.run(_meter(codes.dtype), Sides(data, form, stored, 0, scale, count, sums))
+        else:
+            with _side(found, start, count) as second:
+                is_finite = cache.run(_meter(DType.F32), Sides(data, form, *second, 1.0, count, sums))
+        error, signal, differing, largest = sums.tolist()
+        is_signal_sound = _SMALLEST < signal < _LARGEST or not np.frombuffer(data, np.uint64).any()
+    is_error_sound = _SMALLEST < error < _LARGEST or not differing
+    is_sound = is_finite and is_signal_sound and is_error_sound
+    return Distance(error, signal, int(differing), largest) if is_sound else None
 
 
 def _numbers(tensor: TensorStorage, start: int, count: int) -> Array:

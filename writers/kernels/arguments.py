@@ -88,14 +88,15 @@ class Expansion(NamedTuple):
 
 
 class Sides(NamedTuple):
-    """Two runs of whole tiles, each with its place in `FORMS`."""
+    """Two runs of whole tiles, each with its place in `FORMS`. The found one may be codes instead."""
 
     true: Bytes
     true_form: int
     found: Bytes
     found_form: int
+    found_scale: float  # of fp8 codes
     total: int
-    sums: Doubles  # squared error, squared signal, differing values, the largest error, and the largest value
+    sums: Doubles  # squared error, squared signal, differing values, and the largest error
 
 
 class Gains(NamedTuple):

@@ -90,7 +90,7 @@ def level_of(levels: Levels) -> Callable[[Ints], Floats]:
     return inline(lambda code: to_floats(code - zero_code))
 
 
-def _reading_scales(dtype: DType) -> Callable[[Pointer, Pointer, Pointer], bool]:
+def reading_scales(dtype: DType) -> Callable[[Pointer, Pointer, Pointer], bool]:
     """Of a tile's groups. False if one is not finite."""
     head, size, groups = inline(_HEADS.get(dtype, _one_scale)), dtype.block_nbytes, dtype.block // BLOCKS[dtype].group
     count = TILE // BLOCKS[dtype].group
@@ -111,11 +111,11 @@ def _reading_scales(dtype: DType) -> Callable[[Pointer, Pointer, Pointer], bool]
     return inline(read)
 
 
-def reader(dtype: DType, weighted: bool) -> Callable[[Blocks], bool]:
+def decoding_tile(dtype: DType) -> Callable[[Pointer, Pointer, Pointer, Pointer], None]:
+    """From a tile's blocks, and what `reading_scales` found in them, to its values."""
     levels, group, _, _ = BLOCKS[dtype]
     block, size, has_base = dtype.block, dtype.block_nbytes, levels.lowest == 0
-    read_scales, get_codes, put_codes = _reading_scales(dtype), getting_codes(dtype), putting_codes(dtype)
-    level = level_of(levels)
+    get_codes, level = getting_codes(dtype), level_of(levels)
 
     @inline
     def decode_sixteen(at: int, own: Pointer, scales: Pointer, drops: Pointer, out: Pointer) -> None:
@@ -123,6 +123,18 @@ def reader(dtype: DType, weighted: bool) -> Callable[[Blocks], bool]:
         store(out, at, value - drops[at // group] if has_base else value)
 
     decode_block = unrolled(decode_sixteen, range(0, block, WIDTH))
+
+    def decode(tile: Pointer, scales: Pointer, drops: Pointer, out: Pointer) -> None:
+        for at in range(0, TILE, block):
+            own = advance(tile, at // block * size)
+            decode_block(own, advance(scales, at // group), advance(drops, at // group), advance(out, at))
+
+    return inline(decode)
+
+
+def reader(dtype: DType, weighted: bool) -> Callable[[Blocks], bool]:
+    block, size, group = dtype.block, dtype.block_nbytes, BLOCKS[dtype].group
+    read_scales, decode, put_codes = reading_scales(dtype), decoding_tile(dtype), putting_codes(dtype)
 
     def kernel(blocks: Blocks) -> bool:
         scales, drops = float_rows(2), float_rows(2)
@@ -138,9 +150,7 @@ def reader(dtype: DType, weighted: bool) -> Callable[[Blocks], bool]:
                     blocks.scales[first // WIDTH + at] = scales[at * WIDTH // group]
                     blocks.bases[first // WIDTH + at] = -drops[at * WIDTH // group]
             else:
-                for at in range(0, TILE, block):
-                    own, out = advance(tile, at // block * size), advance(blocks.values, first + at)
-                    decode_block(own, advance(scales, at // group), advance(drops, at // group), out)
+                decode(tile, scales, drops, advance(blocks.values, first))
         return True
 
     return kernel
