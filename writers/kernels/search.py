@@ -60,7 +60,8 @@ class Tile(NamedTuple):
 
 @functools.cache  # kernels that share a function share what was compiled for it
 def uniform(lowest: float, highest: float) -> Nearest:
-    return inline(lambda t: rint(minimum(maximum(t, lowest), highest)))
+    floor = lowest - 0.25  # rounds to the same. LLVM makes two instructions of a maximum with zero
+    return inline(lambda t: rint(minimum(maximum(t, floor), highest)))
 
 
 def nearest_within(margins: Margins, top: float) -> Nearest:

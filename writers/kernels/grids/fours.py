@@ -14,10 +14,15 @@ def _start(scale: Floats, base: Floats) -> _Sums:
 
 @inline
 def _add(sums: _Sums, tile: Tile, nearest: Nearest, i: int) -> _Sums:
-    inverse, minus_scale, base, even, odd = sums
+    inverse, minus_scale, base, this, other = sums
     x = load(tile.x, i * WIDTH) - base
     miss = fma(nearest(x * inverse), minus_scale, x)
-    return inverse, minus_scale, base, odd, fma(weigh(tile, i, miss), miss, even)
+    return inverse, minus_scale, base, fma(weigh(tile, i, miss), miss, this), other
+
+
+@inline
+def _swapped(sums: _Sums) -> _Sums:
+    return sums[0], sums[1], sums[2], sums[4], sums[3]
 
 
 @inline
@@ -27,9 +32,12 @@ def four_errors(tile: Tile, nearest: Nearest, scales: Four, bases: Four, limit: 
     c, d = _start(scales[2], bases[2]), _start(scales[3], bases[3])
     half = tile.length // 2
     for first in (0, half):
-        for i in range(first, first + half):
-            a, b = _add(a, tile, nearest, i), _add(b, tile, nearest, i)
-            c, d = _add(c, tile, nearest, i), _add(d, tile, nearest, i)
+        for parity in range(2):  # even rows apart from odd ones, since AVX2 has no registers for all eight sums
+            for pair in range(half // 2):
+                i = first + 2 * pair + parity
+                a, b = _add(a, tile, nearest, i), _add(b, tile, nearest, i)
+                c, d = _add(c, tile, nearest, i), _add(d, tile, nearest, i)
+            a, b, c, d = _swapped(a), _swapped(b), _swapped(c), _swapped(d)
         errors = a[3] + a[4], b[3] + b[4], c[3] + c[4], d[3] + d[4]
         if not mask_bits(minimum(minimum(errors[0], errors[1]), minimum(errors[2], errors[3])) < limit):
             break

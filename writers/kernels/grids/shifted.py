@@ -2,7 +2,7 @@
 
 from readers.tensors.dtypes import DType
 from writers.kernels import shifted_blocks
-from writers.kernels.grids.detect import block_error, group_weights, refitted_unit
+from writers.kernels.grids.detect import any_lane, block_error, group_weights, refitted_unit
 from writers.kernels.grids.fours import four_errors
 from writers.kernels.lanes import (
     MANY_ROWS,
@@ -29,6 +29,7 @@ from writers.kernels.search import (
     as_unit,
     centre,
     error_of,
+    nearest_within,
     range_of,
     reciprocal,
     refitted,
@@ -54,12 +55,19 @@ def _first_of_the_best(trials: Pointer, order: tuple[int, ...], unfitted: Line) 
     return scale, base, level
 
 
+@inline
+def _differ(one: Line, other: Line) -> bool:
+    return any_lane(abs(one[0] - other[0]) + abs(one[1] - other[1]) + abs(one[2] - other[2]))
+
+
 def encoder(dtype: DType, weighted: bool) -> Kernel:
     length, top, most, _ = FORMATS[dtype]
     groups, nearest = 256 // length, uniform(0.0, top)
     orders, largest_multiples = grid_margins(dtype, weighted, top), LARGEST_MULTIPLES[dtype]
     margins = orders[0]  # each is tried once, for both orders
     places = tuple(tuple(map(margins.index, order)) for order in orders)
+    # How many of the first margins keep every value within the levels.
+    unclamped = sum(nearest_within(margins[:count], top) is rint for count in range(1, len(margins) + 1))
     assert FIELDS * (len(margins) + 2) <= MANY_ROWS
 
     @inline
@@ -69,7 +77,11 @@ def encoder(dtype: DType, weighted: bool) -> Kernel:
         moments = centre(tile, centred)
         unit, lift = reciprocal(high - low), moments[2] - low
         for first in range(0, len(margins), 3):
-            for trial in three_trials(tile, nearest, centred, margins, first, top, unit, lift):
+            if first + 3 <= unclamped:
+                three = three_trials(tile, rint, centred, margins, first, top, unit, lift)
+            else:
+                three = three_trials(tile, nearest, centred, margins, first, top, unit, lift)
+            for trial in three:
                 for field in refitted(trial, moments, True):
                     store(trials, 0, field)
                     trials = advance(trials, WIDTH)
@@ -96,8 +108,12 @@ def encoder(dtype: DType, weighted: bool) -> Kernel:
         least = block_error(error_of(tile, nearest, a * d, -(b * m)), weights, groups) * gridded
         trials = many_float_rows(MANY_ROWS)
         unfitted = try_all(tile, minimum(low, 0.0), high, trials)
+        tried = floats(-1.0), floats(0.0), floats(0.0)
         for order in places:
             line = _first_of_the_best(trials, order, unfitted)
+            if not _differ(line, tried):  # both orders agree, as they do where no trial fits exactly
+                break
+            tried = line
             scale, drop = group_maximum(line[0], groups), group_maximum(-line[1], groups)
             # A grid that holds zero has every base at a whole number of steps, which such an m reaches exactly.
             parts = rint(most * scale * reciprocal(drop) - 0.49)
