@@ -230,14 +230,15 @@ as_bytes, as_shorts, as_singles = map(_pointer_to, (types.uint8, types.uint16, t
 
 def _tile(lanes: Any, most_rows: int = 32) -> Any:
     def emit(context: Any, builder: Any, kinds: Any, rows: Any) -> Any:
-        room = cgutils.alloca_once(builder, ir.ArrayType(lanes.vector, most_rows))
+        with builder.goto_entry_block():  # not numba's `alloca_once`, which would clear it again for every tile
+            room = builder.alloca(ir.ArrayType(lanes.vector, most_rows))
         room.align = 64
         return builder.bitcast(room, lanes.vector.element.as_pointer())
 
     return _define(lambda _: types.CPointer(lanes.scalar), emit, 1)
 
 
-# Room on the stack for up to 32 rows of lanes, until the calling function returns.
+# Room on the stack for up to 32 rows of lanes, until the calling function returns. Write before you read.
 float_rows, int_rows = _tile(_FLOATS), _tile(_INTS)
 MANY_ROWS = 208
 many_float_rows = _tile(_FLOATS, MANY_ROWS)
