@@ -111,7 +111,7 @@ def carry_out_together(jobs: Sequence[Job], session: Session) -> dict[Job, Repor
         outputs = {job.output(session, temporary, each): job for job, each in measures.items()}
         session.keeper.make_room(schedule.kept_bytes)
         foresee(schedule.inputs, session)
-        for failed, error in output.write_together(list(outputs), running.threads, schedule.turns).items():
+        for failed, error in output.write_together(list(outputs), running.threads, schedule.times).items():
             failures[outputs[failed]] = error
     for error in failures.values():
         error.path = error.path or source

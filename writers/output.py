@@ -13,6 +13,7 @@ from writers import disk, in_use, stream
 from writers.exchange import Exchange
 from writers.formats.layout import Layout
 from writers.staging import flush_file, inherit_access, signals_held
+from writers.workers import Times
 
 Approve: TypeAlias = Callable[[Mapping[Path, Path]], None]  # is told where each new file is for now
 
@@ -173,7 +174,7 @@ def _staging(output: Output) -> Iterator[dict[Path, Layout]]:
         raise OutputError(disk.why_unwritten(error, destination.folder, sizes), path=str(destination.path)) from None
 
 
-def write_together(outputs: Sequence[Output], threads: int | None, turns: stream.Turns) -> dict[Output, ConvertError]:
+def write_together(outputs: Sequence[Output], threads: int | None, times: Times) -> dict[Output, ConvertError]:
     """Gives the failure of each that has one, and makes the others."""
     failures: dict[Output, ConvertError] = {}
     with contextlib.ExitStack() as everything:
@@ -182,7 +183,7 @@ def write_together(outputs: Sequence[Output], threads: int | None, turns: stream
         for output, stage in stages.items():
             with set_aside(failures, output):
                 files[output] = stage.enter_context(_staging(output))
-        unfilled = stream.fill(list(files.values()), threads, turns) if files else {}
+        unfilled = stream.fill(list(files.values()), threads, times) if files else {}
         for number, output in enumerate(files):
             with set_aside(failures, output), stages[output]:
                 if number in unfilled:

@@ -13,14 +13,12 @@ from typing import TypeAlias
 
 from readers.blobs.scratch import Scratch
 from readers.errors import OutputError, TensorError, blame
-from readers.tensors.tensor import TensorStorage
 from writers.encodings.encode import chunk_values
 from writers.formats.layout import Layout
-from writers.workers import for_each_chunk
+from writers.workers import Times, for_each_chunk
 
 MOST_OPEN_FILES = 16  # for each thread; there may be thousands of shards
 
-Turns: TypeAlias = Mapping[TensorStorage, int]  # those of one turn are written together, whichever file they are in
 _Chunk: TypeAlias = tuple[int, int]  # the tensor's place in the order of writing, and the first value
 
 
@@ -89,11 +87,11 @@ class _Failures:
                 raise _AllFailed from None
 
 
-def fill(outputs: Sequence[Mapping[Path, Layout]], threads: int | None, turns: Turns) -> dict[int, Exception]:
+def fill(outputs: Sequence[Mapping[Path, Layout]], threads: int | None, times: Times) -> dict[int, Exception]:
     """Creates each file. Gives the failure of each output that has one, by its number; the others are whole."""
     files = [(owner, path, layout) for owner, each in enumerate(outputs) for path, layout in each.items()]
     placed = [(tensor, owner, path, offset) for owner, path, layout in files for tensor, offset in layout.placed]
-    placed.sort(key=lambda each: turns.get(each[0], 0))
+    placed.sort(key=lambda each: times.get(each[0], (0, 0)))
     failures = _Failures(len(outputs))
 
     def work(index: int, start: int, count: int) -> None:
@@ -114,7 +112,7 @@ def fill(outputs: Sequence[Mapping[Path, Layout]], threads: int | None, turns: T
     with contextlib.suppress(_AllFailed):
         for_each_file(_begin)
         with contextlib.closing(_Handles()) as handles:
-            for_each_chunk([tensor for tensor, *_ in placed], work, threads, "write", chunk_values)
+            for_each_chunk([tensor for tensor, *_ in placed], work, threads, "write", chunk_values, times)
         for_each_file(_end)
     return {owner: error for owner, (_, error) in failures.first.items()}
 

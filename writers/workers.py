@@ -2,9 +2,11 @@
 
 import contextlib
 import contextvars
+import heapq
+import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeAlias
 
 from readers import monitor
@@ -12,7 +14,9 @@ from readers.address_space import room_for_threads
 from readers.blobs.remote.waiting import Abandoned, abandoned_on
 from readers.tensors.tensor import CHUNK_VALUES, TensorStorage, chunks
 
-Work: TypeAlias = Callable[[int, int, int], None]  # the tensor's position in the list, start, count
+_Task: TypeAlias = tuple[int, int, int]  # the tensor's position in the list, start, count
+Work: TypeAlias = Callable[[int, int, int], None]  # is given a task
+Times: TypeAlias = Mapping[TensorStorage, tuple[float, float]]  # between which two a tensor's chunks are spread
 
 MOST_THREADS = 8  # beyond this the disk is the limit, and each thread holds a few megabytes
 THREADED_BYTES = 1 << 22
@@ -23,20 +27,37 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _tasks(
+    tensors: list[TensorStorage], chunk_values: Callable[[TensorStorage], int], times: Times | None
+) -> Iterator[_Task]:
+    def of_tensor(index: int) -> Iterator[_Task]:
+        return ((index, *chunk) for chunk in chunks(tensors[index].count, chunk_values(tensors[index])))
+
+    each = map(of_tensor, range(len(tensors)))
+    if not times:
+        return itertools.chain.from_iterable(each)
+
+    def time_of(task: _Task) -> float:
+        index, start, _ = task
+        first, last = times.get(tensors[index], (0, 0))
+        return first + (last - first) * start / tensors[index].count
+
+    return heapq.merge(*each, key=time_of)
+
+
 def for_each_chunk(
     tensors: list[TensorStorage],
     work: Work,
     threads: int | None,
     phase: monitor.Phase,
     chunk_values: Callable[[TensorStorage], int] = lambda _: CHUNK_VALUES,
+    times: Times | None = None,
 ) -> None:
     """Call `work` for every chunk. Of several failures, the one earliest in the list is raised."""
     total = sum(tensor.nbytes for tensor in tensors)
-    tasks: Iterable[tuple[int, int, int]] = (
-        (index, *chunk) for index, tensor in enumerate(tensors) for chunk in chunks(tensor.count, chunk_values(tensor))
-    )
+    tasks = _tasks(tensors, chunk_values, times)
     lock, stop, finished = threading.Lock(), threading.Event(), threading.Semaphore(0)
-    failures: list[tuple[tuple[int, int, int], BaseException]] = []
+    failures: list[tuple[_Task, BaseException]] = []
     done, current = 0, ""
 
     def report() -> None:
@@ -48,7 +69,7 @@ def for_each_chunk(
         while not stop.is_set():
             with lock:
                 done += nbytes
-                if (task := next(iter(tasks), None)) is None:
+                if (task := next(tasks, None)) is None:
                     break
                 current, nbytes = tensors[task[0]].name, tensors[task[0]].dtype.nbytes(task[2])
             try:

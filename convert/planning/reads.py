@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from convert.planning.layout import Entry
 from readers.tensors.tensor import TensorStorage
+from writers.workers import Times
 
 _PARTS_OF_ONE_TENSOR = 8  # a tensor that is split is read once, by outputs that lie this close together
 _IN_FLIGHT_BYTES = 1 << 25  # the threads' chunks
@@ -61,11 +62,40 @@ def _turns(entries: Sequence[Entry]) -> list[_Turn]:
 
 @dataclass(frozen=True)
 class Schedule:
-    """Several outputs are written in step, a weight at a time, so that they share one read of it."""
+    """Several outputs are written in step, a weight at a time, so that they share one read of it.
+
+    One of them runs a weight ahead, at an even pace, so that a download goes on while the others are encoded.
+    """
 
     inputs: list[TensorStorage]
-    turns: dict[TensorStorage, int] = field(default_factory=dict)  # for the outputs' tensors
-    kept_bytes: int = 0  # the room that a weight needs until its turn is over
+    times: Times = field(default_factory=dict)  # for the outputs' tensors, in bytes of the inputs
+    kept_bytes: int = 0  # the room that weights need until their turns are over
+
+
+def _has_layers(entries: Sequence[Entry]) -> bool:
+    return not all(entry.is_own for entry in entries)
+
+
+def _tracks(outputs: Sequence[Sequence[Entry]]) -> dict[TensorStorage, int]:
+    """Tracks advance side by side, so threads write different files, from bytes that the CPU's cache still has.
+
+    The first leads. Quantized layers come last, as some read a whole weight before their first code. They share a
+    track, as only so many scales are kept until their codes are written.
+    """
+    leader, *others = sorted(outputs, key=_has_layers)
+    numbers = [len(outputs) if _has_layers(each) else number for number, each in enumerate(others, 1)]
+    tracks = {entry.tensor: number for number, each in zip(numbers, others, strict=True) for entry in each}
+    return tracks | {entry.tensor: 0 for entry in leader}
+
+
+def _one_after_another(entries: Sequence[Entry], first: float, length: int) -> Times:
+    total = sum(entry.tensor.count for entry in entries) or 1
+    times = {}
+    for entry in entries:
+        last = first + length * entry.tensor.count / total
+        times[entry.tensor] = first, last
+        first = last
+    return times
 
 
 def schedule_of(outputs: Sequence[Sequence[Entry]], is_remote: bool) -> Schedule:
@@ -73,6 +103,16 @@ def schedule_of(outputs: Sequence[Sequence[Entry]], is_remote: bool) -> Schedule
     if len(outputs) < 2:
         return Schedule(list(inputs_of(entries)))
     turns = _turns(entries)
-    numbers = {entry.tensor: number for number, turn in enumerate(turns) for entry in turn.entries}
-    most = max(turn.costly_bytes(is_remote) for turn in turns)
-    return Schedule([tensor for turn in turns for tensor in turn.inputs], numbers, most and 2 * most + _IN_FLIGHT_BYTES)
+    lead = max(turn.costly_bytes(is_remote) for turn in turns)
+    tracks = _tracks(outputs)
+    times: dict[TensorStorage, tuple[float, float]] = {}
+    now = 0
+    for turn in turns:
+        length = max(turn.costly_bytes(is_remote), sum(tensor.nbytes for tensor in turn.inputs))
+        for track in {tracks[entry.tensor] for entry in turn.entries}:
+            own = [entry for entry in turn.entries if tracks[entry.tensor] == track]
+            times |= _one_after_another(own, now - lead if track == 0 else now, length)
+        now += length
+    # The others' weight, the lead, and the rest of a weight that is read in a burst.
+    kept_bytes = lead and 3 * lead + _IN_FLIGHT_BYTES
+    return Schedule([tensor for turn in turns for tensor in turn.inputs], times, kept_bytes)

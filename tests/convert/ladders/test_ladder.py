@@ -13,10 +13,11 @@ import convert
 from convert.lora import patched
 from convert.precision.curves import Curve
 from readers.blobs.remote import ahead
+from readers.blobs.remote.blob import RemoteBlob
 from tests.convert.precision.time_fed import PLAIN, WIDTH, model, saved_model
 from tests.readers.blobs.remote.server import Server
 from tests.support import Gguf, saved, seeded
-from writers import disk
+from writers import disk, stream
 
 STAMP = "ckpt_convert.stamp"
 
@@ -85,6 +86,17 @@ def test_one_read_of_a_server(suffix, monkeypatch):
     convert.convert("in.pth", "single.safetensors", type="fp8")
     assert contents("out/in-FP8.safetensors") == contents("single.safetensors")
     assert "127.0.0.1" not in Path(found["table"]).read_text()
+
+
+def test_the_download_goes_on_while_the_other_files_are_encoded(monkeypatch):
+    events, fetch, write = [], RemoteBlob._fetch, stream._write_at
+    monkeypatch.setattr(RemoteBlob, "_fetch", lambda *given: events.append("f") or fetch(*given))
+    monkeypatch.setattr(stream, "_write_at", lambda *given: events.append("w") or write(*given))
+    save_file({f"layers.{index}.mlp.weight": seeded(8192, 1024).bfloat16() for index in range(3)}, "in.safetensors")
+    with Server(".") as server:
+        assert convert.ladder(f"{server.url}/in.safetensors", "out", types="fp8,q8_0,f16", threads=1)["ok"]
+    between_fetches = "".join(events).strip("w").split("f")
+    assert max(map(len, between_fetches)) <= 6  # a weight has eight chunks in each of three files
 
 
 def test_loras_are_merged_and_curves_computed_once(monkeypatch):
