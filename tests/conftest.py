@@ -15,6 +15,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 gc.set_threshold(100_000)  # each full collection looks through all that torch and transformers have imported
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["USE_HUB_KERNELS"] = "NO"  # or transformers may fetch code and run it
 
 # diffusers and PEFT import bitsandbytes where it is installed. If it finds `kernels`, it fetches code and runs it.
 if importlib.util.find_spec("bitsandbytes"):
