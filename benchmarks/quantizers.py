@@ -22,6 +22,7 @@ from readers.tensors.dtypes import Array, DType
 from readers.tensors.tensor import TensorStorage
 from tests import ggml_peer
 from tests.writers import grids
+from writers.encodings.encode import chunk_values
 from writers.encodings.known import encoding_of
 from writers.workers import for_each_chunk
 
@@ -94,7 +95,7 @@ def _second_thread(source: TensorStorage, dtype: DType) -> float:
         with Scratch(dtype.nbytes(count)) as out:
             tensors[index].source.read_into(start, out)
 
-    jobs = [functools.partial(for_each_chunk, tensors, work, threads, "write") for threads in (1, 2)]
+    jobs = [functools.partial(for_each_chunk, tensors, work, threads, "write", chunk_values) for threads in (1, 2)]
     return statistics.median(operator.truediv(*fastest(*jobs, rounds=1)) for _ in range(31))
 
 
