@@ -1,4 +1,4 @@
-"""Which inputs hold the same weights. Headers are compared first, then samples, and only then every byte."""
+"""Which inputs hold the same weights. Headers and samples are compared first, and only then every byte."""
 
 import contextlib
 import hashlib
@@ -20,11 +20,9 @@ SAMPLED_VALUES = 256  # whole blocks of every type
 _Evidence = Callable[[Sequence[TensorStorage]], Iterator[bytes | bytearray]]
 
 
-def _header(tensors: Sequence[TensorStorage]) -> Iterator[bytes]:
+def _header_and_samples(tensors: Sequence[TensorStorage]) -> Iterator[bytes | bytearray]:
+    """Together, since opening a file costs more than its samples do."""
     yield ascii([(tensor.name, tensor.dtype.name, tensor.shape) for tensor in tensors]).encode()
-
-
-def _samples(tensors: Sequence[TensorStorage]) -> Iterator[bytearray]:
     for tensor in tensors[:: 1 + len(tensors) // SAMPLED_TENSORS]:
         yield tensor.read(0, min(SAMPLED_VALUES, tensor.count))
 
@@ -64,6 +62,6 @@ def same_weights(sources: Iterable[str], options: Options) -> list[list[str]]:
     # A link is no second copy: whoever deleted what it leads to would have none.
     local = sorted((source for source in sources if not is_url(source)), key=os.path.islink, reverse=True)
     groups = [sorted({os.path.realpath(source): source for source in local}.values())]
-    for evidence in (_header, _samples, _every_byte):
+    for evidence in (_header_and_samples, _every_byte):
         groups = [found for group in groups if len(group) > 1 for found in _agreeing(group, options, evidence)]
     return [group for group in groups if len(group) > 1]
