@@ -31,7 +31,8 @@ _DIFFUSERS_TIME = re.compile(r"time\w*\.(\w+\.)*linear_1\.weight$")
 
 def look_alike(shapes: Shapes) -> str | None:
     found = Census(shapes)
-    return next((name for name, sign in _SIGNS for prefix in DIFFUSION_PREFIXES if sign.shows(found, prefix)), None)
+    prefixes = list(filter(found.has, DIFFUSION_PREFIXES))
+    return next((name for name, sign in _SIGNS for prefix in prefixes if sign.shows(found, prefix)), None)
 
 
 def are_diffusers(names: Collection[str]) -> bool:

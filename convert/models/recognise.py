@@ -57,9 +57,9 @@ class Model:
         return f"{self.family.name} diffusion model" if self.kind == DIFFUSION else self.family.name
 
 
-def _as_one_of(family: Family, found: Census) -> Model | None:
+def _as_one_of(family: Family, found: Census, prefixes: Collection[str]) -> Model | None:
     for sign in family.signs:
-        for prefix in _PREFIXES[family.kind]:
+        for prefix in prefixes:
             if sign.shows(found, prefix):
                 return Model(family, family.kind, prefix, translation=sign.translation)
     return None
@@ -67,8 +67,10 @@ def _as_one_of(family: Family, found: Census) -> Model | None:
 
 def candidates(found: Census) -> list[Model]:
     """What the signs say that the main component is. Several only if the file mixes unrelated models."""
-    for kind in _PREFIXES:
-        shown = {family: model for family in FAMILIES if family.kind == kind and (model := _as_one_of(family, found))}
+    for kind, usual in _PREFIXES.items():
+        prefixes = list(filter(found.has, usual))
+        families = (family for family in FAMILIES if family.kind == kind)
+        shown = {family: model for family in families if (model := _as_one_of(family, found, prefixes))}
         if shown:
             return [shown[family] for family in most_particular(shown)]
     return []
